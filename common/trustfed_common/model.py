@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from torch import Tensor, nn
 from transformers.modeling_layers import GradientCheckpointingLayer
 from transformers.pytorch_utils import Conv1D
 
-from trustfed_common import base_model, kernels, packing
+from trustfed_common import base_model, blocks, kernels, packing
 from trustfed_common.batches import Batch, Example, packed_passes, padded_passes
 from trustfed_common.errors import TrustFedError
 from trustfed_common.hardware import Hardware
@@ -58,7 +57,7 @@ class TunedModel:
             torch.default_generator.manual_seed(derive_seed(recipe.training.seed, "adapter"))
             kernels.import_bitsandbytes_offline()
             self.network, new_modules = self._load_network()
-            self._longest_packed = packing.prepare(self.network) if self.hardware.device == "cpu" else 0
+            self._longest_packed = blocks.prepare(self.network) if self.hardware.device == "cpu" else 0
             self.peft = get_peft_model(self.network, self._lora_config(new_modules)).eval()
         self.peft.to(self.hardware.device)
         kernels.fuse_norms(self.network)
@@ -97,7 +96,9 @@ class TunedModel:
 
     def _run(self, examples: Sequence[Example], *, packed: bool) -> tuple[Tensor, Batch]:
         batch = Batch.of(examples, self.network.config.pad_token_id, self.hardware.device)
-        with packing.Packing(_lengths(examples)).applied_to(self.network) if packed else nullcontext():
+        if not packed:
+            return self.task.logits(self.network, batch), batch
+        with packing.Packing(_lengths(examples), self.task.read_tokens(batch)).applied_to(self.network):
             return self.task.logits(self.network, batch), batch
 
     def _estimate_pass_cost(self) -> int:

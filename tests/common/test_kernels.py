@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from torch.nn import functional
 from transformers.models.llama.modeling_llama import LlamaRMSNorm
 
-from trustfed_common import kernels, packing
+from trustfed_common import attention, kernels, packing
 from trustfed_common.batches import packed_passes, padded_passes
 
 LENGTHS = st.lists(st.integers(1, 300), max_size=60)
@@ -63,6 +63,7 @@ def test_attention_in_bf16_tells_apart_scores_that_bf16_cannot_hold():
     torch.manual_seed(0)
     query, key, value = torch.randn(3, 1, 2, 48, 16).bfloat16()
     query[..., 0] = key[..., 0] = 100
-    found = packing._PackedAttention.apply(query, key, value, packing.Packing([40]), True, 0.25)
+    one_row = packing.Packing([40], torch.ones(1, 40, dtype=torch.bool))
+    found = attention._PackedAttention.apply(query, key, value, one_row, True, 0.25)
     exact = functional.scaled_dot_product_attention(query.float(), key.float(), value.float(), is_causal=True)
     assert (found - exact)[:, :, :40].norm() < 0.02 * exact[:, :, :40].norm()

@@ -6,7 +6,7 @@ from peft import PeftModel
 from torch.nn import functional
 
 from tests.support import models
-from trustfed_common import packing
+from trustfed_common import blocks, packing
 from trustfed_common.export import write_adapter
 from trustfed_common.hardware import Hardware
 from trustfed_common.model import TunedModel
@@ -20,7 +20,7 @@ MORE_ARCHITECTURES = {
     "roberta": models.ARCHITECTURES["bert"],
     "gemma2": LLAMA | {"head_dim": 8, "attn_logit_softcapping": None},
 }
-CASES = [(name, "classification") for name in packing.MODEL_TYPES]
+CASES = [(name, "classification") for name in blocks.MODEL_TYPES]
 CASES += [(name, "causal-lm") for name in ("qwen2", "gpt_neox", "gpt2", "mistral", "gemma2")]
 # Lengths from 3 to about 100 tokens, so that rows attend in several groups.
 ROWS = [
@@ -99,17 +99,25 @@ def test_many_passes_packed_or_not_with_checkpointing_give_the_same(
     architecture, tuned, tmp_path, monkeypatch
 ):
     monkeypatch.setattr("trustfed_common.model.CPU_PASS_TOKENS", 64)
-    monkeypatch.setattr(packing, "LONGEST_ROW", 40)
+    monkeypatch.setattr(blocks, "LONGEST_ROW", 40)
     model, adapter = tuned(architecture, "classification", gradient_checkpointing=True)
     expected = stock(model, adapter, tmp_path / "export")
     torch.testing.assert_close(ours(model, adapter), expected, atol=2e-5, rtol=1e-3)
 
 
-def test_the_blocks_compute_no_padding(tuned):
+def test_the_blocks_compute_no_padding_and_the_last_only_what_the_head_reads(tuned):
     model, adapter = tuned("llama", "classification")
     computed = []
-    projection = model.network.base_model.layers[1].mlp.up_proj
-    projection.register_forward_pre_hook(lambda _, inputs: computed.append(inputs[0].shape[:-1].numel()))
+    for block in model.network.base_model.layers:
+        block.mlp.up_proj.register_forward_pre_hook(lambda _, inputs: computed.append(inputs[0].shape[1]))
     train(model, adapter, [ROWS])
     tokens = sum(len(example.tokens) for example in model.task.encode(ROWS))
-    assert tokens < sum(computed) <= tokens + packing.SHAPE_STEP
+    assert tokens < computed[0] <= tokens + packing.SHAPE_STEP
+    assert computed[1] < 2 * len(ROWS) + packing.SHAPE_STEP
+
+
+def test_a_row_that_ends_in_the_pad_token_is_read_where_stock_reads_it(tuned, tmp_path, monkeypatch):
+    monkeypatch.setitem(globals(), "ROWS", [Row("red0 red1 <eos>", 0), Row("<eos> <eos>", 1), *ROWS])
+    model, adapter = tuned("llama", "classification")
+    expected = stock(model, adapter, tmp_path / "export")
+    torch.testing.assert_close(ours(model, adapter), expected, atol=2e-5, rtol=1e-3)

@@ -33,6 +33,10 @@ class Task(ABC):
         """Tokenise rows within `max_length`. Each keeps at least one target."""
 
     @abstractmethod
+    def read_tokens(self, batch: Batch) -> Tensor:
+        """[rows, length]: true at least for the tokens whose final states become logits."""
+
+    @abstractmethod
     def logits(self, network: nn.Module, batch: Batch) -> Tensor:
         """[targets, classes], in the order of `batch.targets`."""
 

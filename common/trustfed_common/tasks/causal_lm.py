@@ -43,11 +43,14 @@ class CausalLm(Task):
         tokens = self.tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"]
         return [self._truncate(*pair) for pair in zip(tokens[::2], tokens[1::2], strict=True)]
 
-    def logits(self, network: nn.Module, batch: Batch) -> Tensor:
+    def read_tokens(self, batch: Batch) -> Tensor:
         ends = batch.mask.sum(1, keepdim=True) - 1
         starts = ends - ends.new_tensor([[len(example.targets)] for example in batch.examples])
         positions = torch.arange(batch.tokens.shape[1], device=ends.device)
-        scored = (positions >= starts) & (positions < ends)
+        return (positions >= starts) & (positions < ends)
+
+    def logits(self, network: nn.Module, batch: Batch) -> Tensor:
+        scored = self.read_tokens(batch)
         output_layer = network.get_output_embeddings()  # type: ignore[operator]
         with output_layer.register_forward_pre_hook(lambda _, inputs: inputs[0][scored][None]):
             # Padding comes last and attention looks back, so no mask is needed.

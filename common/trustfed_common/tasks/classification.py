@@ -41,6 +41,12 @@ class Classification(Task):
         pairs = zip(encoded["input_ids"], rows, strict=True)
         return [Example(tokens or [self.tokenizer.pad_token_id], (row.label,)) for tokens, row in pairs]
 
+    def read_tokens(self, batch: Batch) -> Tensor:
+        """An encoder's head reads the first token, and a decoder's the last that is not the pad token."""
+        positions = torch.arange(batch.tokens.shape[1], device=batch.tokens.device)
+        last = (positions * (batch.tokens != self.tokenizer.pad_token_id)).amax(1, keepdim=True)
+        return (positions == 0) | (positions == last)
+
     def logits(self, network: nn.Module, batch: Batch) -> Tensor:
         logits: Tensor = network(input_ids=batch.tokens, attention_mask=batch.mask).logits
         return logits
