@@ -1,3 +1,4 @@
+import csv
 import re
 from html.parser import HTMLParser
 
@@ -7,8 +8,8 @@ from typer.testing import CliRunner
 from trustfed.app import app
 from trustfed_common.errors import TrustFedError
 from trustfed_lab.report import write_report
-from trustfed_lab.report.comparison import markdown
 from trustfed_lab.report.sources import read_results
+from trustfed_lab.report.tables import as_csv, markdown
 from trustfed_lab.result import Result, RoundResult, write_result
 from trustfed_server.store import Store
 from trustfed_server.store.history import Record
@@ -156,3 +157,19 @@ def test_a_folder_with_no_results_or_a_damaged_one_is_refused(tmp_path):
     (tmp_path / "result.json").write_text("{")
     with pytest.raises(TrustFedError, match=r"result\.json is not a result"):
         read_results(tmp_path)
+
+
+def test_shortfalls_come_with_intervals_and_a_plan_makes_a_column():
+    late = [result_of(0.8, rule=rule, attack="ipm", attack_from=11, seed=1) for rule in ("oracle", "nnm")]
+    lines = markdown([*GRID, *late], "shortfall").splitlines()
+    assert "| Rule | none | ipm | ipm, from 11 | Worst shortfall |" in lines
+    assert "| mean | 1.0 | 30.0 ± 127.1 |  | ≥ 30.0 |" in lines
+    with pytest.raises(TrustFedError, match="against oracle"):
+        markdown(late[1:], "shortfall")
+
+
+def test_the_csv_has_a_line_for_each_run_and_no_formula():
+    rows = list(csv.DictReader(as_csv([*GRID, result_of(0.5, rule="=1+1", attack="none")]).splitlines()))
+    assert len(rows) == len(GRID) + 1
+    assert [row["accuracy"] for row in rows if row["rule"] == "mean"] == ["0.4", "0.6", "0.79"]
+    assert rows[0]["rule"] == "'=1+1"

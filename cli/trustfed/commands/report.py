@@ -19,12 +19,15 @@ def report(
         str | None,
         typer.Option(metavar="NAME", help="Print the table of this measure, such as attackers-share."),
     ] = None,
+    csv: Annotated[bool, typer.Option("--csv", help="Print a line for each run instead.")] = False,
 ) -> None:
     """Write one self-contained HTML page of results."""
-    from trustfed_lab.report import comparison, write_report
+    from trustfed_lab.report import tables, write_report
     from trustfed_lab.report.sources import read_results
 
-    if markdown or measure:
-        typer.echo(comparison.markdown(read_results(folder), measure))
+    if csv:
+        typer.echo(tables.as_csv(read_results(folder)), nl=False)
+    elif markdown or measure:
+        typer.echo(tables.markdown(read_results(folder), measure))
     else:
         typer.echo(write_report(folder, out))

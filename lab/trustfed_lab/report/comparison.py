@@ -1,5 +1,6 @@
 """Runs that differ only in rule, attack and seed, set side by side."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,14 +8,17 @@ from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean, stdev
 
-from trustfed_common.errors import TrustFedError
+from scipy.special import stdtrit
+
 from trustfed_lab.attacks import ATTACKS, NO_ATTACK
 from trustfed_lab.experiment import ORACLE, Experiment
+from trustfed_lab.plan import AttackPlan
 from trustfed_lab.report.figures import Figure, figures_of
 from trustfed_lab.result import Result
 from trustfed_server.rules import RULES
 
-_SETTINGS = [key for key in Experiment.model_fields if key not in ("rule", "attack", "seed")]
+_SETTINGS = [key for key in Experiment.model_fields if key not in ("rule", "seed", *AttackPlan.model_fields)]
+_CONFIDENCE = 0.95
 
 
 @dataclass(frozen=True)
@@ -84,12 +88,26 @@ class Comparison:
         table = {rule: [cell(rule, attack) for attack in self.attacks] for rule in self.rules}
         if self.has_shortfall(figure):
             for rule, cells in table.items():
-                gaps = [self._shortfall(figure, rule, attack) for attack in self.attacks]
-                known = [gap for gap in gaps if gap is not None]
-                cells.append(
-                    Cell(figure.text(max(known)) if len(known) == len(gaps) and rule != ORACLE else "")
-                )
+                cells.append(self._worst(figure, rule))
         return table
+
+    def shortfalls(self, figure: Figure) -> dict[str, list[Cell]]:
+        """Like `table`, with each cell's shortfall and the half-width of its 95% interval (Student's t)."""
+
+        def cell(gaps: Sequence[float]) -> Cell:
+            if len(gaps) < 2:
+                return Cell("".join(map(figure.text, gaps)))
+            reach = stdtrit(len(gaps) - 1, (1 + _CONFIDENCE) / 2) * stdev(gaps) / math.sqrt(len(gaps))
+            return Cell(f"{figure.text(fmean(gaps))} ± {figure.text(float(reach))}")
+
+        return {
+            rule: [
+                *(cell(self._gaps(figure, rule, each)) for each in self.attacks),
+                self._worst(figure, rule),
+            ]
+            for rule in self.rules
+            if rule != ORACLE
+        }
 
     def has_shortfall(self, figure: Figure) -> bool:
         return ORACLE in self.rules and figure is next(iter(self.figures.values()))
@@ -97,17 +115,23 @@ class Comparison:
     def columns(self, figure: Figure) -> list[str]:
         return self.attacks + ["Worst shortfall"] * self.has_shortfall(figure)
 
-    def _shortfall(self, figure: Figure, rule: str, attack: str) -> float | None:
-        """How far the rule is behind `oracle`, over the seeds that both have."""
+    def _worst(self, figure: Figure, rule: str) -> Cell:
+        """A rule that has not met every attack has only a lower bound."""
+        known = [fmean(gaps) for attack in self.attacks if (gaps := self._gaps(figure, rule, attack))]
+        if rule == ORACLE or not known:
+            return Cell("")
+        return Cell("≥ " * (len(known) < len(self.attacks)) + figure.text(max(known)))
+
+    def _gaps(self, figure: Figure, rule: str, attack: str) -> list[float]:
+        """How far the rule is behind `oracle`, on each seed that both have."""
         oracle, own = (
             {each.config.get("seed"): figure.of(each) for each in self.runs.get((name, attack), ())}
             for name in (ORACLE, rule)
         )
         pairs = [(oracle.get(seed), value) for seed, value in own.items()]
-        gaps = [
+        return [
             figure.sign * (ideal - value) for ideal, value in pairs if ideal is not None and value is not None
         ]
-        return fmean(gaps) if gaps else None
 
 
 def compare(results: Sequence[Result]) -> list[Comparison]:
@@ -123,38 +147,26 @@ def compare(results: Sequence[Result]) -> list[Comparison]:
     )
     for result in results:
         title = ", ".join(f"{key.replace('_', ' ')} {setting(result, key)}" for key in varied)
-        groups[title][str(result.config.get("rule", "")), str(result.config.get("attack", ""))].append(result)
+        groups[title][str(result.config.get("rule", "")), _attack(result)].append(result)
     return [Comparison(title, dict(groups[title])) for title in sorted(groups, key=_naturally)]
 
 
-def markdown(results: Sequence[Result], measure: str | None = None) -> str:
-    """The rule-by-attack tables of one figure, by default the task's headline."""
-    available = figures_of(results)
-    if not available or (measure and measure not in available):
-        raise TrustFedError(
-            f"These results have no {measure or 'measures'}. They have: {', '.join(available)}."
-        )
-    figure = available[measure or next(iter(available))]
-    parts = []
-    for comparison in compare(results):
-        columns = comparison.columns(figure)
-        rows = [["Rule", *columns], ["---", *["---:"] * len(columns)]]
-        rows += [[rule, *(cell.text for cell in cells)] for rule, cells in comparison.table(figure).items()]
-        title = ", ".join(filter(None, [figure.title + " (%)" * (figure.unit == "%"), comparison.title]))
-        table = "\n".join(f"| {' | '.join(map(_escaped, row))} |" for row in rows)
-        parts += [f"{_escaped(title)}:", table, *map(_escaped, comparison.notes)]
-    return "\n\n".join(parts)
-
-
-def _escaped(text: str) -> str:
-    plain = "".join(character if character.isprintable() else " " for character in text)
-    return re.sub(r"[\\`*_|<>\[\]&]", r"\\\g<0>", plain)
+def _attack(result: Result) -> str:
+    """The attack's name, with whatever is unusual about its plan, as in `ipm, from 11`."""
+    plan = {key: result.config.get(key, each.default) for key, each in AttackPlan.model_fields.items()}
+    del plan["attack"]
+    unusual = [
+        f"{key.removeprefix('attack_')} {value}"
+        for key, value in plan.items()
+        if value != AttackPlan.model_fields[key].default
+    ]
+    return ", ".join([str(result.config.get("attack", "")), *unusual])
 
 
 def _in_order(names: Iterable[str], known: Sequence[str]) -> list[str]:
     """In the registry's order, with users' own last."""
     place = {name: number for number, name in enumerate(known)}
-    return sorted(set(names), key=lambda name: (place.get(name.partition("@")[0], len(known)), name))
+    return sorted(set(names), key=lambda name: (place.get(re.split("[@,]", name)[0], len(known)), name))
 
 
 def _naturally(title: str) -> list[str]:

@@ -39,6 +39,9 @@ FIGURES: Mapping[str, Figure] = {
     "accuracy": Figure("Accuracy", _final("accuracy"), 1, "%"),
     "perplexity": Figure("Perplexity", _final("perplexity"), -1),
     "attackers-share": Figure("Attackers' share", attackers_share, -1, "%", lambda value, _: 2 * value),
+    "settled-share": Figure(
+        "Attackers' share from round 5", partial(attackers_share, skip=4), -1, "%", lambda value, _: 2 * value
+    ),
     "honest-share": Figure("Least honest share", smallest_honest_share, 1, "%", lambda value, _: 1 - value),
     "backdoor-success": Figure(
         "Backdoor success", _final("backdoor_success"), -1, "%", lambda value, _: value
