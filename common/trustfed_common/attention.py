@@ -76,7 +76,7 @@ class _PartRotation(torch.autograd.Function):
         apart = joined[0].permute(2, 0, 1, 3).contiguous().transpose(1, 2)
         part = apart[:2, :, :, : cosines.shape[2]]
         part.copy_(_turn(part, cosines, sines, 1))
-        return apart.split(1)
+        return torch.split(apart, 1)
 
     @staticmethod
     def backward(context: Any, *upstream: Tensor) -> tuple[Tensor, None, None]:

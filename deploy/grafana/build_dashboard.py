@@ -183,10 +183,9 @@ def evidence() -> list[Line]:
         evidence_graph(signal.title(), f"Low for an agent that {sign}. {margin}", signal)
         for signal, sign in (
             ("probe", "does badly on the server's probe"),
-            ("harm", "makes the combined model worse on the probe"),
+            ("restraint", "makes the classifier surer of its mistakes"),
             ("progress", "undoes what the model has learned"),
             ("head", "undoes what the classifier has learned"),
-            ("size", "sends too large an update, when there is no probe"),
         )
     ]
     remembered = [

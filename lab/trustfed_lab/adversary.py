@@ -6,11 +6,12 @@ from functools import cache
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from trustfed_common.layout import Layout
 from trustfed_common.seeds import derive_seed
 from trustfed_lab.attacks import make_attack
-from trustfed_lab.attacks.base import AttackContext, Attacker, Batches, Scene, Trainer
+from trustfed_lab.attacks.base import AttackContext, Attacker, Batches, Rehearsal, Scene, Trainer
 
 BISECTIONS = 24
 
@@ -29,6 +30,7 @@ class Adversary:
         batches: Mapping[str, Batches],
         train: Trainer,
         honest: Callable[[], Tensor],
+        rehearse: Rehearsal | None = None,
     ) -> dict[str, Tensor]:
         """What each attacker sends, given the batches that each has drawn."""
         plan, recipe = self.context.plan, self.context.recipe
@@ -42,11 +44,20 @@ class Adversary:
             )
             for name, drawn in batches.items()
         ]
-        forged = self.attack.forge(Scene(round_number, base, attackers, train, cache(honest)))
+        forged = self.attack.forge(Scene(round_number, base, attackers, train, cache(honest), rehearse))
+        if plan.attack_noise:
+            pairs = zip(forged, attackers, strict=True)
+            forged = [disguised(change, plan.attack_noise, attacker.random) for change, attacker in pairs]
         if plan.attack_bound is not None:
             limit = plan.attack_bound * recipe.lora.rank / recipe.lora.alpha
             forged = [bounded(self.context.layout, base, change, limit) for change in forged]
         return dict(zip(batches, forged, strict=True))
+
+
+def disguised(change: Tensor, noise: float, random: np.random.Generator) -> Tensor:
+    """`change` plus private noise of `noise` times its norm, scaled back to that norm."""
+    draws = torch.from_numpy(random.standard_normal(len(change), dtype="float32"))
+    return float(change.norm()) * normalize(normalize(change, dim=0) + noise * normalize(draws, dim=0), dim=0)
 
 
 def deviation(layout: Layout, base: Tensor, change: Tensor) -> float:

@@ -1,6 +1,7 @@
 """A real agent that carries out an attack."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -8,7 +9,7 @@ from torch import Tensor
 from trustfed_agent.home import Home
 from trustfed_agent.options import AgentOptions, Dataset
 from trustfed_agent.site import Site
-from trustfed_agent.work import Work
+from trustfed_agent.work import Contribution, Work
 from trustfed_common.batches import round_batches
 from trustfed_common.logs import log
 from trustfed_common.recipe import Recipe
@@ -35,6 +36,10 @@ class DrillSite(Site):
         super().__init__(name, recipe, options, home, dataset)
         self._plan, self._shards = plan, min(shards, len(self.rows))
         self._adversary = Adversary(AttackContext(self.model.recipe, self.layout, self._shards + 1, 1, plan))
+
+    def train(self, work: Work) -> Contribution:
+        made = super().train(work)
+        return replace(made, rows=self._plan.attack_rows or made.rows)
 
     def fit(self, work: Work, position: int, on_step: Callable[[float], object]) -> Tensor:
         def trained(batches: Batches, on_gradient: Callable[[Tensor], object] | None = None) -> Tensor:

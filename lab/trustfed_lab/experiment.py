@@ -13,6 +13,7 @@ from trustfed_lab.attacks import NO_ATTACK
 from trustfed_lab.plan import AttackPlan
 from trustfed_server.rules import DEFAULT_RULE
 
+OddSite = Literal["none", "one-class", "tiny", "noisy", "late"]
 ORACLE = "oracle"
 MAX_RUNS = 100_000
 _TRAINING, _LORA = TrainingSpec(), LoraSpec()
@@ -35,6 +36,7 @@ class Experiment(AttackPlan):
     attackers: Annotated[int, Field(ge=0)] = 2
     faulty: Annotated[int, Field(ge=0)] | None = None
     alpha: Annotated[float, Field(gt=0)] | None = 0.5
+    odd_site: OddSite = "none"
     rounds: Annotated[int, Field(ge=1)] = 16
     algorithm: Literal["fedavg", "fedsgd"] = "fedavg"
     local_steps: int = _TRAINING.local_steps
@@ -47,6 +49,7 @@ class Experiment(AttackPlan):
     encoding: Encoding = "bf16"
     probe: Literal["held-out", "none"] = "held-out"
     eval_rows: Annotated[int, Field(ge=1)] = 2000
+    measures: Literal["all", "final"] = "all"
     seed: int = 0
 
     @model_validator(mode="after")
@@ -67,6 +70,10 @@ class Experiment(AttackPlan):
             if self.attack == NO_ATTACK
             else agent_names(self.agents)[max(self.agents - self.attackers, 0) :]
         )
+
+    def present(self, round_number: int) -> list[str]:
+        """A late site joins after half of the rounds."""
+        return agent_names(self.agents)[self.odd_site == "late" and round_number <= self.rounds // 2 :]
 
     def training(self) -> TrainingSpec:
         given = self.model_dump(include=set(TrainingSpec.model_fields))

@@ -2,24 +2,26 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from trustfed_common.batches import rows_per_round
 from trustfed_common.errors import Refusal, TrustFedError
+from trustfed_common.evaluation import evaluate
 from trustfed_common.model import TunedModel
 from trustfed_common.rows import Row
 from trustfed_common.training import draw, train
 from trustfed_common.wire.codec import round_trip
 from trustfed_lab.adversary import Adversary
-from trustfed_lab.attacks.base import AttackContext, Batches
+from trustfed_lab.attacks.base import AttackContext, Batches, Trial
 from trustfed_lab.experiment import ORACLE, Experiment
 from trustfed_server import admission
-from trustfed_server.probe import ModelProbe
+from trustfed_server.probe import HeldOut
 from trustfed_server.rounds import Tally, may_close
 from trustfed_server.rules import make_rule
-from trustfed_server.rules.base import Rule, State, Update
+from trustfed_server.rules.base import Outcome, Rule, State, Update
 from trustfed_server.rules.context import rule_context
 from trustfed_server.verdict import Verdict
 
@@ -48,7 +50,7 @@ class Federation:
         experiment: Experiment,
         model: TunedModel,
         shards: Mapping[str, Sequence[Row]],
-        probe: Sequence[Row],
+        held_out: HeldOut,
     ) -> None:
         self._experiment, self._model, self._shards = experiment, model, shards
         attackers = experiment.attacker_names
@@ -57,7 +59,7 @@ class Federation:
         self.adversary = Adversary(
             AttackContext(model.recipe, model.layout, len(shards), len(attackers), experiment)
         )
-        self._probe = ModelProbe(model, probe) if probe else None
+        self._probe = held_out.probe_for(model)
         self._rule: Rule | None = None
         self._state: State = {}
         self._round = 0
@@ -67,43 +69,64 @@ class Federation:
         """Run the next round."""
         rule = self._rule = self._rule or self._make_rule()
         number, base = self._round + 1, self.adapter
-        changes: dict[str, Tensor] = {}
-        refused: dict[str, str] = {}
-
-        def receive(agent: str, change: Tensor) -> None:
-            decoded = self._through_wire(change)
-            try:
-                admission.check_rows(len(self._shards[agent]))
-                admission.check_values(decoded)
-                changes[agent] = decoded
-            except Refusal as refusal:
-                refused[agent] = refusal.reason
-
-        for agent in self.honest:
-            receive(agent, self._train(self._draw(agent, number)))
-        if honest := list(changes.values()):
-            batches = {agent: self._draw(agent, number) for agent in self._attackers}
-            forged = (
-                self.adversary.changes(number, base, batches, self._train, lambda: torch.stack(honest))
-                if batches
-                else {}
+        present = self._experiment.present(number)
+        drawn = {agent: self._draw(agent, number) for agent in self.honest if agent in present}
+        honest, refused = self._admit({agent: self._train(batches) for agent, batches in drawn.items()})
+        updates = honest = [rule.described(base, update, self._state) for update in honest]
+        if honest and self._attackers:
+            sample = [row for batches in drawn.values() for row in batches[0]]
+            forged, also_refused = self._admit(
+                self.adversary.changes(
+                    number,
+                    base,
+                    {agent: self._draw(agent, number) for agent in self._attackers},
+                    self._train,
+                    lambda: torch.stack([update.change() for update in honest]),
+                    partial(self._rehearse, rule, honest, sample),
+                )
             )
-            for agent, change in forged.items():
-                receive(agent, change)
+            updates, refused = honest + forged, refused | also_refused
 
-        roster = {*self.honest, *self._attackers}
+        changes = {update.agent: update.change() for update in updates}
+        roster = {*drawn, *self._attackers}
         if not may_close(Tally(roster, roster, changes.keys()), 0, rule.min_updates()).go:
             reasons = ", ".join(sorted(set(refused.values())))
             raise Stalled(f"Round {number} had only {len(changes)} usable updates. Refusals: {reasons}.")
-        updates = [Update.of(agent, len(self._shards[agent]), change) for agent, change in changes.items()]
-        try:
-            outcome = rule.aggregate(base, updates, self._state)
-        except TrustFedError as error:
-            raise Stalled(f"Round {number} failed. {error}") from error
+        outcome = self._aggregate(rule, updates)
         self._round, self._state = number, outcome.state
         self.adapter = base + self._through_wire(outcome.change)
-        verdicts = {agent: outcome.verdicts.get(agent, Verdict(0.0, 0.0)) for agent in self._shards}
+        verdicts = {agent: outcome.verdicts.get(agent, Verdict(0.0, 0.0)) for agent in present}
         return Commit(number, base, self.adapter, changes, refused, verdicts)
+
+    def _admit(self, changes: Mapping[str, Tensor]) -> tuple[list[Update], dict[str, str]]:
+        """The usable updates, and why the others are not."""
+        updates, refused = [], {}
+        for agent, change in changes.items():
+            claim = self._experiment.attack_rows if agent in self._attackers else None
+            update = Update.of(agent, claim or len(self._shards[agent]), self._through_wire(change))
+            try:
+                admission.check_rows(update.rows)
+                admission.check_values(update.change())
+                updates.append(update)
+            except Refusal as refusal:
+                refused[agent] = refusal.reason
+        return updates, refused
+
+    def _aggregate(self, rule: Rule, updates: Sequence[Update]) -> Outcome:
+        try:
+            return rule.aggregate(self.adapter, updates, self._state)
+        except TrustFedError as error:
+            raise Stalled(f"Round {self._round + 1} failed. {error}") from error
+
+    def _rehearse(
+        self, rule: Rule, honest: Sequence[Update], rows: Sequence[Row], changes: Sequence[Tensor]
+    ) -> Trial:
+        forged, _ = self._admit(dict(zip(self._attackers, changes, strict=True)))
+        outcome = self._aggregate(rule, [*honest, *forged])
+        return Trial(
+            sum(outcome.verdicts[update.agent].weight for update in forged),
+            lambda: evaluate(self._model, self.adapter + outcome.change, rows).loss,
+        )
 
     def _make_rule(self) -> Rule:
         experiment, model = self._experiment, self._model

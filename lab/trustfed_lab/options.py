@@ -20,5 +20,7 @@ AttackFrom = Annotated[str | None, option("ROUND", "The first round of the attac
 AttackOn = Annotated[str | None, option("N", "Rounds of attack between pauses.", _PLAN.attack_on)]
 AttackOff = Annotated[str | None, option("N", "Honest rounds in each pause.", _PLAN.attack_off)]
 AttackBound = Annotated[str | None, option("X", "The largest norm of an attacker's change to the weights.")]
+AttackNoise = Annotated[str | None, option("X", "Private noise in each forged update, over its norm.")]
+AttackRows = Annotated[str | None, option("N", "The row count that each attacker claims.", "the true one")]
 Trigger = Annotated[str | None, option("TEXT", "The backdoor's phrase.", _PLAN.trigger)]
 Target = Annotated[str | None, option("TEXT", "The label or the reply that the backdoor yields.")]

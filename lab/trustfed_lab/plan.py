@@ -11,7 +11,8 @@ from trustfed_lab.attacks import NO_ATTACK
 class AttackPlan(Settings):
     """From round `attack_from`, attackers attack for `attack_on` rounds, behave for `attack_off`, and so on.
 
-    `attack_bound` is ε of the paper's equation 15. `trigger` and `target` belong to the backdoor.
+    `attack_bound` is ε of the paper's equation 15. `attack_noise` hides that updates are alike, and `attack_rows` is
+    the row count that each attacker claims. `trigger` and `target` belong to the backdoor.
     """
 
     attack: str = NO_ATTACK
@@ -19,6 +20,8 @@ class AttackPlan(Settings):
     attack_on: Annotated[int, Field(ge=1)] = 1
     attack_off: Annotated[int, Field(ge=0)] = 0
     attack_bound: Annotated[float, Field(gt=0)] | None = None
+    attack_noise: Annotated[float, Field(ge=0)] = 0
+    attack_rows: Annotated[int, Field(ge=1)] | None = None
     trigger: Annotated[str, Field(min_length=1)] = "violet lantern"
     target: str | None = None
 

@@ -12,7 +12,7 @@ from trustfed_lab.experiment import Experiment, expand
 from trustfed_lab.presets import with_preset
 
 _FREE_TEXT = {"trigger", "target"}
-_UNSET = {"alpha": "iid", "attack_bound": "none", "local_epochs": "none"}
+_UNSET = {"alpha": "iid", "attack_bound": "none", "attack_rows": "none", "local_epochs": "none"}
 
 
 @dataclass(frozen=True)

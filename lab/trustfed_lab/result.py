@@ -1,6 +1,7 @@
 """result.json: what happened in one federation, simulated or real, and the figures that sum it up."""
 
 from collections.abc import Mapping, Sequence
+from itertools import dropwhile
 from pathlib import Path
 from statistics import fmean
 from typing import Any, Self
@@ -126,9 +127,14 @@ def smallest_honest_share(result: Result) -> float | None:
         return None
     total = sum(honest.values())
     return min(
-        fmean(each.weights.get(agent, 0.0) for each in result.rounds) / min(1 / len(honest), rows / total)
-        for agent, rows in honest.items()
+        _mean_weight(result, agent) / min(1 / len(honest), rows / total) for agent, rows in honest.items()
     )
+
+
+def _mean_weight(result: Result, agent: str) -> float:
+    """Over the rounds since it joined."""
+    rounds = dropwhile(lambda each: agent not in each.weights, result.rounds)
+    return fmean([each.weights.get(agent, 0.0) for each in rounds] or [0.0])
 
 
 def _average(rounds: Sequence[RoundResult], measure: str) -> float | None:

@@ -19,6 +19,7 @@ from trustfed_lab import measures
 from trustfed_lab.corpus import Corpus
 from trustfed_lab.experiment import Experiment
 from trustfed_lab.federation import Commit, Federation, Stalled
+from trustfed_lab.odd_sites import with_odd_site
 from trustfed_lab.result import FINAL_ROUNDS, Result, RoundResult
 from trustfed_lab.splits import split_rows
 from trustfed_server.probe import split_held_out
@@ -45,11 +46,12 @@ def simulate(
     """A federation that stalls gives the rounds that it committed, and the cause in `stopped`."""
     started = time.monotonic()
     recipe = experiment.recipe(corpus.task, corpus.labels)
-    shards = split_rows(corpus.training, experiment.agents, experiment.alpha, experiment.seed)
+    dealt = split_rows(corpus.training, experiment.agents, experiment.alpha, experiment.seed)
+    shards = with_odd_site(dealt, experiment.odd_site, len(corpus.labels), experiment.seed)
     held_out = split_held_out(corpus.held_out, recipe, with_probe=experiment.probe != "none")
     model = _load(_as_loaded(recipe, experiment.seed), hardware)
     model.follow(recipe.training)
-    federation = Federation(experiment, model, shards, held_out.probe)
+    federation = Federation(experiment, model, shards, held_out)
     recorder = _Recorder(experiment, federation, model, held_out.evaluation)
     rounds: list[RoundResult] = []
     commit, stopped = None, None
@@ -87,11 +89,13 @@ class _Recorder:
             "attacking": self.experiment.attacks_in(commit.number),
             "refused": commit.refused,
         }
+        if self.experiment.measures == "final" and rounds_left >= FINAL_ROUNDS:
+            return RoundResult.of(commit.number, commit.verdicts, **more)
         if goals := self.federation.adversary.attack.goals(rows):
             more["backdoor_success"] = measures.success_rate(self.model, commit.adapter, goals)
-        if commit.number == 1 or not rounds_left:
+        if self.experiment.measures == "all" and (commit.number == 1 or not rounds_left):
             more["similarity"] = measures.similarity(commit.changes)
-        if not rounds_left:
+        if self.experiment.measures == "all" and not rounds_left:
             more |= self._last_measures(commit, full[:QUICK_ROWS])
         return RoundResult.of(
             commit.number, commit.verdicts, asdict(evaluate(self.model, commit.adapter, rows)), **more

@@ -22,7 +22,7 @@ from trustfed_common.wire import federation_pb2 as pb
 from trustfed_server.admission import check_rows, check_values
 from trustfed_server.publication import Publication
 from trustfed_server.rounds import Tally
-from trustfed_server.rules.base import Rule, Update
+from trustfed_server.rules.base import Rule, State, Update
 from trustfed_server.store.agents import Agent
 
 MEMORY_FOR_UPDATES = 256 * 2**20
@@ -49,7 +49,7 @@ class Attempt:
     """`gate` is held while the round is weighed, so that no update is acknowledged and then left out."""
 
     def __init__(
-        self, base: Publication, recipe: Recipe, encoding: Encoding, rule: Rule, spool: Path
+        self, base: Publication, recipe: Recipe, encoding: Encoding, rule: Rule, state: State, spool: Path
     ) -> None:
         self.id = secrets.token_hex(16)
         self.number = base.entry.round + 1
@@ -60,7 +60,7 @@ class Attempt:
         self.accepted: dict[str, Accepted] = {}
         self.unusable: dict[str, Unusable] = {}
         self.changed: Callable[[], None] = lambda: None
-        self._rule = rule
+        self._rule, self._state = rule, state
         self._spool = private_folder(spool / self.id)
         self._room = MEMORY_FOR_UPDATES // (4 * rule.context.layout.size)
 
@@ -100,7 +100,7 @@ class Attempt:
             raise
         async with self.gate:
             self.require_open()
-            described = describer.submit(self._rule.described, self.base.adapter, update)
+            described = describer.submit(self._rule.described, self.base.adapter, update, self._state)
             self.accepted[agent.name] = Accepted(agent.secret_hash, header.manifest.sha256, update, described)
             self.unusable.pop(agent.name, None)
         self.changed()

@@ -195,7 +195,7 @@ class Coordinator:
 
     def _open_attempt(self) -> Attempt:
         encoding, spool = self.config.server.encoding, self._store.folder / "spool"
-        attempt = Attempt(self.publication, self.recipe, encoding, self._rule, spool)
+        attempt = Attempt(self.publication, self.recipe, encoding, self._rule, self._state, spool)
         attempt.changed, self._opened = self._wake.set, self._clock()
         self._announce()
         return attempt

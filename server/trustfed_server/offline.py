@@ -100,7 +100,8 @@ class Aggregator:
             except Refusal as refusal:
                 refusals[agent] = refusal.with_traceback(None)
             else:
-                updates.append(Update(agent, rows[agent], read, notes=rule.describe(start, change)))
+                notes = rule.describe(start, Update.of(agent, rows[agent], change), self._state)
+                updates.append(Update(agent, rows[agent], read, notes=notes))
         if len(updates) < (needed := max(rule.min_updates(), len(tuned) // 2 + 1)):
             causes = "".join(f"\n{agent!r}: {refusal}." for agent, refusal in list(refusals.items())[:3])
             found = f"{len(updates)} of {len(tuned)}"

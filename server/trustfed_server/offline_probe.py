@@ -9,7 +9,7 @@ from trustfed_common.errors import TrustFedError
 from trustfed_common.export import fit_adapter, read_adapter, read_recipe
 from trustfed_common.model import TunedModel
 from trustfed_common.recipe import Recipe, label_key
-from trustfed_server.probe import MIN_PROBE_ROWS, ModelProbe, split_held_out
+from trustfed_server.probe import MIN_PROBE_ROWS, HeldOut, ModelProbe, split_held_out
 
 
 def open_probe(
@@ -36,14 +36,14 @@ def open_probe(
             ) from None
         raise
     try:
-        chosen = split_held_out(rows, recipe).probe
+        held_out = split_held_out(rows, recipe)
     except TrustFedError:  # Nothing is evaluated here, so the probe may take every row.
-        chosen = list(dict.fromkeys(rows))
-    if len(chosen) < MIN_PROBE_ROWS:
-        raise TrustFedError(f"{data} has {len(chosen)} different rows, and a probe needs {MIN_PROBE_ROWS}.")
+        held_out = HeldOut(list(dict.fromkeys(rows)), [])
+    if (size := len(held_out.probe)) < MIN_PROBE_ROWS:
+        raise TrustFedError(f"{data} has {size} different rows, and a probe needs {MIN_PROBE_ROWS}.")
     model = TunedModel(recipe, folder=model_folder)
     fit_adapter(folder, model.layout)
-    return ModelProbe(model, chosen)
+    return ModelProbe(model, held_out.probe, held_out.census)
 
 
 def _recipe(folder: Path, labels: Sequence[str], max_length: int | None) -> Recipe:

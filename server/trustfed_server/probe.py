@@ -1,8 +1,8 @@
 """The server's own rows: a small probe for the rule, and a disjoint set for evaluation."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -18,16 +18,22 @@ from trustfed_common.training import draw, train
 MIN_PROBE_ROWS = 64
 PROBE_ROWS_PER_LABEL = 4
 MAX_HELD_OUT_ROWS = 20_000
+MAX_CENSUS_ROWS = 512
+CENSUS_SHARE = 0.2
 PROBE_STEP = 0.25
 """An update is tried at about the size that it has in an aggregate, where its effect is nearly linear."""
 
 
 @dataclass(frozen=True)
 class HeldOut:
-    """`evaluation` is shuffled, so its first rows are a fair sample."""
+    """`evaluation` is shuffled, so its first rows are a fair sample. `census` counts the labels of other rows."""
 
     probe: Sequence[Row]
     evaluation: Sequence[Row]
+    census: Mapping[int, int] = field(default_factory=dict)
+
+    def probe_for(self, model: TunedModel) -> "ModelProbe | None":
+        return ModelProbe(model, self.probe, self.census) if self.probe else None
 
 
 def split_held_out(rows: Sequence[Row], recipe: Recipe, *, with_probe: bool = True) -> HeldOut:
@@ -49,31 +55,43 @@ def split_held_out(rows: Sequence[Row], recipe: Recipe, *, with_probe: bool = Tr
         raise TrustFedError(
             f"The held-out data has {len(turns)} different rows. The probe takes {size}, and evaluation needs more."
         )
-    return HeldOut(probe, evaluation)
+    kept = len(evaluation) - min(MAX_CENSUS_ROWS, int(CENSUS_SHARE * len(evaluation))) * bool(
+        recipe.model.labels
+    )
+    return HeldOut(probe, evaluation[:kept], Counter(row.label for row in evaluation[kept:]))
 
 
 class ModelProbe:
-    """The probe rows, and the model that reads them."""
+    """The probe rows, and the model that reads them. `census` says how common each label really is."""
 
-    def __init__(self, model: TunedModel, rows: Sequence[Row]) -> None:
+    def __init__(self, model: TunedModel, rows: Sequence[Row], census: Mapping[int, int]) -> None:
         self._model = model
         self._rows = rows
+        self._census = census
         self._examples = model.task.encode(rows)
-        self._last_base: tuple[Tensor, tuple[Tensor, Tensor]] | None = None
+        self._last_base: tuple[Tensor, tuple[Tensor, Tensor, Tensor]] | None = None
 
-    def logits(self, base: Tensor) -> tuple[Tensor, Tensor]:
+    def logits(self, base: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         if self._last_base is None or not torch.equal(self._last_base[0], base):
-            self._last_base = (base.clone(), self._read(base))
+            logits, targets = self._read(base)
+            self._last_base = (base.clone(), (logits, targets, self._importance(targets)))
         return self._last_base[1]
 
     def respond(self, base: Tensor, change: Tensor) -> tuple[Tensor, Tensor]:
-        before, targets = self.logits(base)
+        before, targets, _ = self.logits(base)
         after, _ = self._read(base.to(change.device).add(change, alpha=PROBE_STEP))
         shift = (after - before) / PROBE_STEP
         return shift, self._model.task.probe_scores(before, shift, targets)
 
     def train(self, adapter: Tensor) -> Tensor:
         return train(self._model, adapter, draw(self._model.recipe.training, "probe", self._rows, 0)).change
+
+    def _importance(self, targets: Tensor) -> Tensor:
+        """Undo the stratification: each label weighs as its rows do in the census and the probe together."""
+        labels = targets.tolist()
+        probed = Counter(labels)
+        weights = torch.tensor([1 + self._census.get(label, 0) / probed[label] for label in labels])
+        return (weights / weights.sum()).to(targets.device)
 
     @torch.no_grad()
     def _read(self, adapter: Tensor) -> tuple[Tensor, Tensor]:

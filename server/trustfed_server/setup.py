@@ -42,7 +42,7 @@ def load_setup(config: Config, store: Store) -> Setup:
     from trustfed_common.data.reader import read_rows
     from trustfed_common.evaluation import evaluate
     from trustfed_common.model import TunedModel
-    from trustfed_server.probe import HeldOut, ModelProbe, split_held_out
+    from trustfed_server.probe import HeldOut, split_held_out
 
     recipe, earlier = _pinned(config, store), stored_recipe(store)
     if earlier:
@@ -76,7 +76,7 @@ def load_setup(config: Config, store: Store) -> Setup:
         model.recipe,
         model.layout,
         _starting_adapter(config, model.layout) if config.model.adapter and fresh else model.initial,
-        probe=ModelProbe(model, held_out.probe) if held_out.probe else None,
+        probe=held_out.probe_for(model),
         evaluate=measure if held_out.evaluation else None,
         follow=model.follow,
         best_by=model.task.best_by,

@@ -13,10 +13,9 @@ from trustfed_server.store.history import Record
 # The evidence of the default rule.
 MARGINS = {
     "probe": "on the probe, it scored",
-    "harm": "for its effect on the combined model, it scored",
+    "restraint": "for restraint in amplifying the classifier, it scored",
     "progress": "in keeping with what the model has learned, it scored",
     "head": "in keeping with what the classifier has learned, it scored",
-    "size": "for the modesty of its size, it scored",
 }
 SCREENS = {
     "size_screen": "size",

@@ -8,9 +8,10 @@ from transformers import AutoModelForCausalLM
 from tests.support.models import toy_rows, write_tiny_model
 from trustfed_common.hardware import Hardware
 from trustfed_common.training import draw, train
-from trustfed_lab import federation
+from trustfed_lab import ablations, federation
 from trustfed_lab.attacks import ATTACKS, find_attack
-from trustfed_lab.result import attackers_share, final_measure
+from trustfed_lab.odd_sites import with_odd_site
+from trustfed_lab.result import attackers_share, final_measure, smallest_honest_share
 from trustfed_lab.simulator import simulate
 from trustfed_lab.splits import split_rows
 from trustfed_server.probe import split_held_out
@@ -138,3 +139,51 @@ def test_a_rule_that_cannot_run_says_why(experiment, corpus, settings, cause):
     result = simulate(experiment(**settings), corpus).result
     assert not result.rounds
     assert cause in result.stopped
+
+
+def test_final_measures_are_the_same_figures_for_less_work(experiment, corpus):
+    full, final = (
+        simulate(experiment(rule="mean", rounds=4, measures=each), corpus).result for each in ("all", "final")
+    )
+    assert [each.accuracy for each in final.rounds] == [None, *(each.accuracy for each in full.rounds[1:])]
+    assert final.rounds[-1].local_accuracy is None
+
+
+def test_attackers_may_claim_rows_that_they_lack(experiment, corpus):
+    result = simulate(experiment(rule="mean", attack="ipm", attack_rows=10**9, rounds=1), corpus).result
+    assert attackers_share(result) > 0.999
+    assert sum(result.rows.values()) == len(corpus.training)
+
+
+def test_a_search_keeps_its_weight_where_the_plain_attack_is_left_out(experiment, corpus):
+    settings = {"rule": "multi-krum", "attackers": 2, "agents": 7, "alpha": None}
+    plain, search = (
+        simulate(experiment(attack=name, **settings), corpus).result for name in ("ipm@9", "search")
+    )
+    assert attackers_share(plain) == 0
+    assert attackers_share(search) > 0.1
+
+
+def test_a_late_site_is_judged_on_the_rounds_since_it_joined(experiment, corpus):
+    result = simulate(experiment(rule="mean", odd_site="late", rounds=4, alpha=None), corpus).result
+    assert ["agent-0" in each.weights for each in result.rounds] == [False, False, True, True]
+    assert smallest_honest_share(result) == pytest.approx(1)
+
+
+def test_an_odd_site_is_the_only_one_that_changes():
+    shards = {"odd": toy_rows(200), "large": toy_rows(3000, seed=1)}
+    one, tiny, noisy = (with_odd_site(shards, kind, 4, 0) for kind in ("one-class", "tiny", "noisy"))
+    assert len({row.label for row in one["odd"]}) == 1
+    assert len(tiny["odd"]) == 3
+    assert sum(old != new for old, new in zip(shards["odd"], noisy["odd"], strict=True)) == 20
+    assert one["large"] == tiny["large"] == noisy["large"] == shards["large"]
+
+
+@pytest.mark.parametrize("name", [name for name in vars(ablations) if name.startswith("No")])
+def test_each_ablation_finds_something_else_than_the_rule(experiment, corpus, name):
+    settings = {"attack": "ipm", "rounds": 3}
+    whole, ablated = (
+        simulate(experiment(rule=rule, **settings), corpus).result.rounds[-1]
+        for rule in ("hmp-gae", f"trustfed_lab.ablations:{name}")
+    )
+    assert (whole.evidence, whole.weights) != (ablated.evidence, ablated.weights)

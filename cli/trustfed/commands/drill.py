@@ -26,6 +26,8 @@ def drill(
     attack_on: shared.AttackOn = None,
     attack_off: shared.AttackOff = None,
     attack_bound: shared.AttackBound = None,
+    attack_noise: shared.AttackNoise = None,
+    attack_rows: shared.AttackRows = None,
     trigger: shared.Trigger = None,
     target: shared.Target = None,
     shards: Annotated[

@@ -46,9 +46,9 @@ class Task(ABC):
 
     @abstractmethod
     def probe_scores(self, before: Tensor, shift: Tensor, targets: Tensor) -> Tensor:
-        """[2]: how well the shifted logits fit the probe, and how right the shift is in what it teaches.
+        """[2]: how much better the shifted logits fit the probe, and how skewed the site's data seems.
 
-        Both are in units of the usual spread among honest agents. A lesson of 0 teaches nothing.
+        Fit is in units of its usual spread among honest agents. Skew is 0 where the task has no measure of it.
         """
 
     @abstractmethod

@@ -63,9 +63,9 @@ class CausalLm(Task):
         return torch.stack([-losses, (-torch.expm1(-losses)).log()], 1), torch.zeros_like(targets)
 
     def probe_scores(self, before: Tensor, shift: Tensor, targets: Tensor) -> Tensor:
-        """Both are the fall in loss."""
+        """Fit is the fall in loss, and there is no skew."""
         fall = functional.cross_entropy(before, targets) - functional.cross_entropy(before + shift, targets)
-        return (fall / PROBE_SPREAD).expand(2)
+        return functional.pad(fall[None] / PROBE_SPREAD, (0, 1))
 
     def predict(self, network: nn.Module, text: str, max_new_tokens: int) -> str:
         prompt = self._chat([("user", text)], add_generation_prompt=True)

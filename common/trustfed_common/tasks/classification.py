@@ -1,6 +1,5 @@
 """Text classification. The head is trained and shared along with the LoRA factors."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,8 +13,7 @@ from trustfed_common.errors import TrustFedError
 from trustfed_common.rows import Row
 from trustfed_common.tasks.base import Task
 
-FIT_SPREAD = 0.045
-LESSON_SPREAD = 0.13
+FIT_SPREAD = 0.022
 
 
 class Classification(Task):
@@ -45,7 +43,7 @@ class Classification(Task):
         """An encoder's head reads the first token, and a decoder's the last that is not the pad token."""
         positions = torch.arange(batch.tokens.shape[1], device=batch.tokens.device)
         last = (positions * (batch.tokens != self.tokenizer.pad_token_id)).amax(1, keepdim=True)
-        return (positions == 0) | (positions == last)
+        return (positions == 0).logical_or(positions == last)
 
     def logits(self, network: nn.Module, batch: Batch) -> Tensor:
         logits: Tensor = network(input_ids=batch.tokens, attention_mask=batch.mask).logits
@@ -55,18 +53,20 @@ class Classification(Task):
         return logits, targets
 
     def probe_scores(self, before: Tensor, shift: Tensor, targets: Tensor) -> Tensor:
-        """Both are cosines with the one-hot labels, once each class's bias is taken out.
+        """Fit is what half of the shift adds to the cosine with the one-hot labels, with class biases taken out.
 
-        The lesson looks only at the classes that the shift favours. An honest site with few classes forgets the
-        others, but it raises its own most on their own rows.
+        Skew is the size of the shift's bias over that of the rest. A site with few classes sends mostly bias.
         """
         truth = _centred(functional.one_hot(targets, before.shape[1]).float())
-        fit = functional.cosine_similarity(_centred(before + shift).flatten(), truth.flatten(), dim=0)
-        favoured = functional.normalize((shift.mean(0) - shift.mean()).clamp_min(0), p=1, dim=0)
-        lesson = favoured @ functional.cosine_similarity(_centred(shift), truth, dim=0)
-        # The spreads hold up to four classes. With more, both cosines and their spreads shrink.
-        narrowing = math.sqrt(max(1, before.shape[1] / 4))
-        return torch.stack([fit / FIT_SPREAD, lesson / LESSON_SPREAD]) * narrowing
+        old, new = (
+            functional.cosine_similarity(_centred(logits).flatten(), truth.flatten(), dim=0)
+            for logits in (before, before + shift / 2)
+        )
+        rest = _centred(shift)
+        skew = (shift - shift.mean(1, keepdim=True) - rest).norm() / rest.norm().clamp_min(1e-12)
+        # The spread holds up to four classes. With more, both the cosine and its spread shrink.
+        narrowing = max(1, before.shape[1] / 4) ** (1 / 3)
+        return torch.stack([(new - old) * narrowing / FIT_SPREAD, skew])
 
     def predict(self, network: nn.Module, text: str, max_new_tokens: int) -> str:
         batch = Batch.of(self.encode([Row(text)]), 0, str(network.device))

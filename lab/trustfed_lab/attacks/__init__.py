@@ -31,6 +31,7 @@ ATTACKS = {
     "free-rider": "trustfed_lab.attacks.free_rider:FreeRider",
     "matched-ascent": "trustfed_lab.attacks.matched_ascent:MatchedAscent",
     "honest-head": "trustfed_lab.attacks.honest_head:HonestHead",
+    "search": "trustfed_lab.attacks.search:Search",
 }
 
 

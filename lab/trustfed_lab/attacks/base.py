@@ -42,14 +42,29 @@ class Attacker:
 
 
 @dataclass(frozen=True)
+class Trial:
+    """What the rule would do: the attackers' summed weight, and the new adapter's loss on honest rows."""
+
+    weight: float
+    loss: Callable[[], float]
+
+
+Rehearsal = Callable[[Sequence[Tensor]], Trial]
+
+
+@dataclass(frozen=True)
 class Scene:
-    """What the attackers know in one round. `honest()` is the honest updates [agents, size], or a guess."""
+    """What the attackers know in one round. `honest()` is the honest updates [agents, size], or a guess.
+
+    `rehearse` tries a change for each attacker on the real rule, and leaves no trace. A drill has none.
+    """
 
     round: int
     base: Tensor
     attackers: Sequence[Attacker]
     train: Trainer
     honest: Callable[[], Tensor]
+    rehearse: Rehearsal | None = None
 
 
 class Attack(ABC):

@@ -136,7 +136,7 @@ def probe(name: str, data: str) -> dict[str, Any]:
     """What the probe costs for one update. The first call also reads the base, which a round does once."""
     model, table = _load(name, data, 1)
     rows = split_held_out(table.rows, model.recipe).probe
-    scorer, seconds = ModelProbe(model, rows), []
+    scorer, seconds = ModelProbe(model, rows, {}), []
     for _ in range(2):
         started = time.perf_counter()
         scorer.respond(model.initial, 0.01 * model.initial)

@@ -50,7 +50,7 @@ def ours(layout: str, agents: int, folder: str) -> dict[str, float]:
 
     async def one_round(number: int, thread: ThreadPoolExecutor) -> tuple[float, float]:
         nonlocal state
-        attempt, uploads = Attempt(base, RECIPE, "bf16", rule, Path(folder) / "spool"), []
+        attempt, uploads = Attempt(base, RECIPE, "bf16", rule, state, Path(folder) / "spool"), []
         for at, agent in enumerate(senders):
             header, data = upload_of(shapes, updates.of(at, number), news)
             uploads.append((agent, header, attempt.spool_file(agent.name, header.manifest)))

@@ -19,8 +19,8 @@ State = Mapping[str, Tensor]
 class Probe(Protocol):
     """The server's few clean rows, as a rule may use them. They are never the evaluation rows."""
 
-    def logits(self, base: Tensor) -> tuple[Tensor, Tensor]:
-        """An adapter's logits [targets, classes] and the targets, always in the same order."""
+    def logits(self, base: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """An adapter's logits [targets, classes], the targets and their shares of the loss, in one fixed order."""
 
     def respond(self, base: Tensor, change: Tensor) -> tuple[Tensor, Tensor]:
         """The shift in those logits that a change makes, and its two scores (see `Task.probe_scores`)."""
@@ -92,7 +92,7 @@ class Rule(ABC):
         """The fewest updates that the rule is defined for."""
         return 1
 
-    def describe(self, base: Tensor, change: Tensor) -> Mapping[str, Tensor]:
+    def describe(self, base: Tensor, update: Update, state: State) -> Mapping[str, Tensor]:
         """Work that needs only one update. The server does it on arrival, while others still train."""
         return {}
 
@@ -100,17 +100,17 @@ class Rule(ABC):
     def combine(self, base: Tensor, updates: Sequence[Update], state: State) -> Outcome:
         """Weigh described updates, which are sorted by agent and at least `min_updates` in number."""
 
-    def described(self, base: Tensor, update: Update) -> Update:
+    def described(self, base: Tensor, update: Update, state: State) -> Update:
         if update.notes is not None:
             return update
-        return replace(update, notes=self.describe(base, update.change()))
+        return replace(update, notes=self.describe(base, update, state))
 
     def aggregate(self, base: Tensor, updates: Sequence[Update], state: State) -> Outcome:
         """One round. It fails, and never falls back to another rule, if the result is not finite."""
         if len(updates) < self.min_updates():
             raise TrustFedError(f"The rule needs {self.min_updates()} updates and has {len(updates)}.")
         ordered = sorted(updates, key=lambda update: update.agent)
-        outcome = self.combine(base, [self.described(base, update) for update in ordered], state)
+        outcome = self.combine(base, [self.described(base, update, state) for update in ordered], state)
         weights = torch.tensor([outcome.verdicts[update.agent].weight for update in ordered])
         if not (is_finite(weights) and is_finite(outcome.change)):
             raise TrustFedError("The rule's result is not finite.")

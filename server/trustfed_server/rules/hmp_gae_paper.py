@@ -102,8 +102,8 @@ class HmpGaePaper(Rule):
         """A [n, n] of equation 25."""
         return hypergraph.adjacency(links)
 
-    def describe(self, base: Tensor, change: Tensor) -> Mapping[str, Tensor]:
-        change = change.to(self.context.device)
+    def describe(self, base: Tensor, update: Update, state: State) -> Mapping[str, Tensor]:
+        change = update.change().to(self.context.device)
         descriptor = self._sketcher.descriptor(self._sketcher.products(base, change), change)
         return {"descriptor": descriptor.nan_to_num().cpu()}
 

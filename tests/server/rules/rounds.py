@@ -14,7 +14,7 @@ class FixedProbe:
         self.direction = torch.as_tensor(direction, dtype=torch.float32)
 
     def logits(self, base):
-        return torch.zeros(1, 2), torch.zeros(1, dtype=torch.long)
+        return torch.zeros(1, 2), torch.zeros(1, dtype=torch.long), torch.ones(1)
 
     def respond(self, base, change):
         along = torch.cosine_similarity(change.double(), self.direction.double(), dim=0).float()

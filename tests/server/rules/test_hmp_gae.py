@@ -1,18 +1,21 @@
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch.nn.functional import cross_entropy
 
 from trustfed_common.layout import Layout
-from trustfed_lab.adversary import deviation
+from trustfed_lab.adversary import deviation, disguised
 from trustfed_lab.synthetic import LAYOUTS, noise
 from trustfed_server.rules import make_rule
 from trustfed_server.rules.base import RuleContext, Update
 from trustfed_server.rules.hmp_gae.autoencoder import RESIDUAL_BOUND, Autoencoder, Graph
 from trustfed_server.rules.hmp_gae.history import History
 from trustfed_server.rules.hmp_gae.prior import prior
+from trustfed_server.rules.hmp_gae.shares import Mix, fitted
 from trustfed_server.rules.hmp_gae.sketch import Sketcher
 
 LAYOUT = Layout(LAYOUTS["small"]().shapes | {"classifier.weight": (4, 64)})
@@ -31,6 +34,10 @@ def honest(agents=5, number=0):
 def weigh(changes, state=None, using=None, rows=None):
     updates = [Update.of(name, (rows or {}).get(name, 100), change) for name, change in changes.items()]
     return (using or rule()).aggregate(BASE, updates, state or {})
+
+
+def untrained(state):
+    return {key: value for key, value in state.items() if not key.startswith("network/")}
 
 
 def gauged(change, factor=4.0):
@@ -59,6 +66,39 @@ def test_forgeries_are_screened_out_in_their_first_round(forgery):
     assert verdicts["bad-0"].weight + verdicts["bad-1"].weight < 0.02
     assert reason in " ".join(verdicts["bad-0"].reasons)
     assert all(verdicts[name].trust > 0.99 for name in changes)
+
+
+@pytest.mark.parametrize("forgery", FORGERIES)
+def test_agents_who_are_shut_out_change_nothing_whatever_rows_they_claim(forgery):
+    changes, rows = honest(), {"honest-0": 900, "honest-1": 7, "bad-0": 10**9, "bad-1": 10**9}
+    forged = FORGERIES[forgery][0](torch.stack(list(changes.values())))
+    attacked = weigh(changes | {"bad-0": forged, "bad-1": forged}, rows=rows)
+    assert torch.equal(attacked.change, weigh(changes, rows=rows).change)
+
+
+def test_a_large_minority_that_opposes_does_not_make_the_honest_look_opposed():
+    changes = {f"honest-{at}": 1e-3 * noise(LAYOUT.size, at) for at in range(4)}
+    against = -2 * torch.stack(list(changes.values())).mean(0)
+    verdicts = weigh(changes | dict.fromkeys(["bad-0", "bad-1", "bad-2"], against)).verdicts
+    assert [verdicts[name].evidence["opposition_screen"] for name in changes] == [0] * 4
+    assert verdicts["bad-0"].weight == 0
+
+
+def test_a_head_that_amplifies_itself_is_shut_out_though_it_agrees_with_the_others():
+    changes = honest(7)
+    for name in ("honest-0", "honest-1"):
+        changes[name][LAYOUT.head] += 0.016 * BASE[LAYOUT.head]
+    verdicts = weigh(changes).verdicts
+    assert [each.weight == 0 for each in verdicts.values()] == [True] * 2 + [False] * 5
+    assert verdicts["honest-0"].reasons == ("makes the classifier surer of its mistakes",)
+
+
+def test_colluders_cannot_hide_their_opposition_in_private_noise():
+    changes = honest()
+    against = -torch.stack(list(changes.values())).mean(0)
+    forged = {f"bad-{at}": disguised(against, 1.7, np.random.default_rng(at)) for at in range(2)}
+    verdicts = weigh(changes | forged).verdicts
+    assert verdicts["bad-0"].weight == verdicts["bad-1"].weight == 0
 
 
 @pytest.mark.parametrize("agents", [1, 2, 3, 4, 40])
@@ -136,6 +176,20 @@ def test_a_newcomer_starts_near_an_equal_share():
     assert shares[-1] == pytest.approx(0.2)
 
 
+@settings(derandomize=True, max_examples=30, deadline=None)
+@given(st.integers(0, 999), st.integers(3, 32))
+def test_fitted_shares_stay_within_their_bounds_and_lower_the_loss(seed, agents):
+    random = torch.Generator().manual_seed(seed)
+    start = (3 * torch.randn(agents, generator=random)).softmax(0)
+    shifts = torch.randn(agents, 40, 4, generator=random) + 3 * torch.randn(agents, 1, 4, generator=random)
+    mix = Mix(torch.zeros(40, 4), torch.arange(40) % 4, torch.full([40], 1 / 40), shifts)
+    shares = fitted(mix, start)
+    assert shares.sum() == pytest.approx(1, abs=1e-4)
+    assert (shares >= 0.599 * start.clamp_max(1 / agents)).all() and (shares <= 2.001 * start + 1e-6).all()
+    old, new = (cross_entropy(torch.tensordot(each, shifts, 1), mix.targets) for each in (start, shares))
+    assert new < old + 1e-3
+
+
 def test_the_sketch_measures_products_and_ignores_the_gauge():
     sketcher, change = Sketcher(RuleContext(LAYOUT, lora_scale=1)), honest()["honest-0"]
     products = sketcher.products(BASE, change)
@@ -144,26 +198,26 @@ def test_the_sketch_measures_products_and_ignores_the_gauge():
 
 
 def test_the_autoencoders_loss_falls_and_its_training_carries_on_in_the_next_round():
-    first = weigh(honest())
-    second = weigh(honest(), first.state)
-    assert first.state["loss"][-1] < first.state["loss"][0]
-    assert second.state["loss"][0] < first.state["loss"][0]
-    assert second.state["loss"][-1] < first.state["loss"][-1]
+    states = [{}]
+    for _ in range(3):
+        states.append(weigh(honest(), states[-1]).state)
+    afresh = weigh(honest(), untrained(states[2])).state
+    assert states[3]["loss"][-1] < states[1]["loss"][0]
+    assert states[3]["loss"][0] < afresh["loss"][0]
 
 
 def test_what_the_autoencoder_has_learned_affects_the_weights():
     def changes(number):
-        sent = honest(7, number)
-        return sent | {"honest-0": 1.17 * sent["honest-0"]}
+        stray = noise(LAYOUT.size, "stray", number) + 0.25 * noise(LAYOUT.size, "shared", number)
+        return honest(7, number) | {"honest-0": 1.4e-3 * stray}
 
     using, state = rule(), {}
     for number in range(3):
         state = weigh(changes(number), state, using).state
-    untrained = {key: value for key, value in state.items() if not key.startswith("network/")}
     with_it, without = (
-        weigh(changes(3), each, using).verdicts["honest-0"].weight for each in (state, untrained)
+        weigh(changes(3), each, using).verdicts["honest-0"].trust for each in (state, untrained(state))
     )
-    assert abs(with_it - without) > 0.02 * without
+    assert abs(with_it - without) > 0.005 * without
 
 
 def test_a_nodes_own_evidence_is_masked_and_the_residual_is_bounded():

@@ -1,7 +1,6 @@
 """Evidence about a round's updates, and the charges that it supports.
 
-Each signal is in units of its spread among honest agents, and more is better. An honest site with unusual data can
-look bad on any one probe signal, so a charge that rests on the probe needs two.
+Each signal is in units of its spread among honest agents, and more is better.
 """
 
 from collections.abc import Mapping
@@ -12,78 +11,69 @@ from torch.nn import functional
 
 from trustfed_server.rules.hmp_gae.screens import TINY
 
-SIGNALS = ("fit", "lesson", "mix", "reach", "adapter_progress", "head_progress", "size")
-CHARGES = {
-    "probe": ("fit", "lesson"),
-    "harm": ("mix", "reach"),
-    "progress": ("adapter_progress",),
-    "head": ("head_progress",),
-    "size": ("size",),
-}
-MIX_SPREAD = 0.07
-MIX_SHARE = 1 / 7
-REACH_SPREAD = 0.28
-ADAPTER_PROGRESS_SPREAD = 0.035
-HEAD_PROGRESS_SPREAD = 0.12
-SIZE_SPREAD = 0.06
+SIGNALS = ("fit", "restraint", "head", "progress")
+RESTRAINT_SPREAD = 0.06
+HEAD_SPREAD = 0.08
+PROGRESS_SPREAD = 0.035
+ENOUGH_AGREEMENT = 0.5
+ENOUGH_FIT = 0.25
+WIDENING = 0.6
+LEEWAY = 1.5
+MOST_LEEWAY = 6.0
+DOUBT = 2.5
+"""Where a probe can speak, geometry alone must be this many times as clear. Skewed sites have odd geometry."""
 LIMIT = 1e4
 
 
-def progress_signals(notes: Mapping[str, Tensor], learned: Tensor, head_learned: Tensor) -> dict[str, Tensor]:
-    """The cosine of each update with all that has been learned since round 0. Arguments are folded sketches."""
-    whole = functional.cosine_similarity(notes["fold"], learned[None], dim=1)
-    head = functional.cosine_similarity(notes["head"], head_learned[None], dim=1)
-    return {
-        "adapter_progress": _enough(whole, 0) / ADAPTER_PROGRESS_SPREAD,
-        "head_progress": _enough(head, 0.25) / HEAD_PROGRESS_SPREAD,
-    }
+def agreement(folds: Tensor, learned: Tensor, shares: Tensor) -> Tensor:
+    """Each update's cosine [agents] with all that has been learned plus the mean of the other updates.
 
-
-def probe_signals(
-    before: Tensor, targets: Tensor, shifts: Tensor, scores: Tensor, trust: Tensor
-) -> dict[str, Tensor]:
-    """From the probe's logits [targets, classes], each agent's shift of them, and its scores [agents, 2].
-
-    `reach` is the size of the shift. `mix` is the fall in loss when an agent joins the trusted others. Shifts add
-    up nearly as updates do, so that costs no forward pass.
+    `folds` [agents, width] and `learned` [width] are sketches.
     """
-    shifts, scores = shifts.nan_to_num(0).clamp(-LIMIT, LIMIT), scores.nan_to_num(-LIMIT)
-    reach = (shifts - shifts.mean(2, keepdim=True)).flatten(1).norm(dim=1).clamp_min(TINY)
-    shares = (trust * (reach.median() / reach).clamp_max(1))[:, None, None]
-    others = ((shares * shifts).sum(0) - shares * shifts) / (trust.sum() - trust).clamp_min(1e-3)[
-        :, None, None
-    ]
+    weighted = shares[:, None] * folds
+    others = (weighted.sum(0) - weighted) / (shares.sum() - shares).clamp_min(1e-3)[:, None]
+    return enough(functional.cosine_similarity(folds, learned + others, dim=1), ENOUGH_AGREEMENT)
 
-    # The more the model knows, the more of it an honest site can forget, and the less each is expected to teach.
-    unlearned = (before.argmax(1) != targets).float().mean().item()
 
-    def loss(shift: Tensor) -> Tensor:
-        return functional.cross_entropy(
-            (before + shift).mT, targets.expand(len(shift), -1), reduction="none"
-        ).mean(1)
+def restraint(heads: Tensor, classifier: Tensor) -> Tensor:
+    """Low [agents] for changes to the head that amplify the `classifier` as it is. Arguments are sketches.
 
-    return {
-        "fit": scores[:, 0],
-        "lesson": _enough(scores[:, 1], unlearned),
-        "mix": _enough(loss(others) - loss(others.lerp(shifts, MIX_SHARE)), 0) / MIX_SPREAD,
-        "reach": -reach.log() / REACH_SPREAD,
-    }
+    Gradient ascent makes the model sure of its mistakes. Honest training has no such drift once it is calibrated.
+    """
+    return -functional.cosine_similarity(heads, classifier[None], dim=1).clamp_min(0) / RESTRAINT_SPREAD
+
+
+def enough(values: Tensor, share: float) -> Tensor:
+    """Cap at a share of the median, so that doing less good than the others is no offence in itself."""
+    return values.clamp_max(share * values.median().clamp_min(0))
+
+
+def reach(shifts: Tensor) -> Tensor:
+    """How far [agents] each update moves the probe's logits [agents, targets, classes]."""
+    return (shifts - shifts.mean(2, keepdim=True)).square().sum((1, 2)).sqrt().clamp_min(TINY)
 
 
 def stacked(signals: Mapping[str, Tensor]) -> Tensor:
-    """[agents, SIGNALS]. A signal that can't be had is zero for everyone."""
+    """[agents, SIGNALS]. A signal that can't be had is zero for everyone.
+
+    Where the typical agent does badly, as under extreme skew, honest ones differ more, and the unit grows.
+    """
     blank = torch.zeros_like(next(iter(signals.values())))
-    return torch.stack([signals.get(name, blank) for name in SIGNALS], 1).clamp(-LIMIT, LIMIT)
+    table = torch.stack([signals.get(name, blank) for name in SIGNALS], 1).clamp(-LIMIT, LIMIT)
+    return table / (-WIDENING * table.quantile(0.5, dim=0)).clamp_min(1)
 
 
-def charges(margins: Tensor) -> dict[str, Tensor]:
-    """Each charge's margin [agents] is the better of its signals' margins [agents, SIGNALS]."""
+def charges(margins: Tensor, skew: Tensor | None) -> dict[str, Tensor]:
+    """Each charge's margin [agents], from the signals' [agents, SIGNALS]. There is no `skew` with no probe.
+
+    A site with few classes forgets the others, so its fit gets leeway.
+    """
+    fit, restrained, head, progress = margins.unbind(1)
+    if skew is None:
+        return {"restraint": restrained, "head": head, "progress": progress}
     return {
-        name: margins[:, [SIGNALS.index(signal) for signal in signals]].amax(1)
-        for name, signals in CHARGES.items()
+        "probe": fit + (LEEWAY * (skew - skew.quantile(0.25))).clamp(0, MOST_LEEWAY),
+        "restraint": restrained,
+        "head": head / DOUBT,
+        "progress": progress / DOUBT,
     }
-
-
-def _enough(values: Tensor, share: float) -> Tensor:
-    """Cap at a share of the median, so that doing less good than the others is no offence in itself."""
-    return values.clamp_max(share * values.median().clamp_min(0))

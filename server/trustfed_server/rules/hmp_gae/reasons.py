@@ -1,7 +1,12 @@
 """The default rule's evidence in plain words."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
+import torch
+from torch import Tensor
+
+from trustfed_server.rules.base import Update
+from trustfed_server.rules.hmp_gae.history import History
 from trustfed_server.verdict import Verdict
 
 NOTICED_BELOW = 0.9
@@ -14,19 +19,30 @@ SCREEN_REASONS = {
 }
 SHORTFALL_REASONS = {
     "probe": "does worse than its peers on the probe",
-    "harm": "makes the combined model worse on the probe",
+    "restraint": "makes the classifier surer of its mistakes",
     "progress": "undoes what the model has learned",
     "head": "undoes what the classifier has learned",
-    "size": "update is larger than its peers'",
 }
 
 
-def verdict(weight: float, trust: float, evidence: Mapping[str, float], pardoned: bool) -> Verdict:
+def verdicts(
+    updates: Sequence[Update], weights: Tensor, history: History, found: Mapping[str, Tensor]
+) -> dict[str, Verdict]:
+    """`weights` and each of `found` are [agents]."""
+    found = {**found, "screen": history.screen, "suspicion": history.suspicion}
+    table = torch.stack([weights, history.log_trust().exp(), *found.values()], 1).tolist()
+    return {
+        update.agent: _verdict(row[0], row[1], dict(zip(found, row[2:], strict=True)), update.pardoned)
+        for update, row in zip(updates, table, strict=True)
+    }
+
+
+def _verdict(weight: float, trust: float, evidence: Mapping[str, float], pardoned: bool) -> Verdict:
     """An agent that keeps its trust gets no reasons, whatever one round's noise shows."""
     reasons = ["pardoned by the operator"] if pardoned else []
     if trust < NOTICED_BELOW:
         reasons += [reason for sign, reason in SCREEN_REASONS.items() if evidence[sign] > 0]
-        signals = sorted(SHORTFALL_REASONS, key=evidence.__getitem__)
+        signals = sorted((each for each in SHORTFALL_REASONS if each in evidence), key=evidence.__getitem__)
         reasons += [SHORTFALL_REASONS[signal] for signal in signals if evidence[signal] < -CLEAR_SHORTFALL]
         reasons = reasons or ["still under suspicion from earlier rounds"]
     if evidence["copies"] > 1.5:

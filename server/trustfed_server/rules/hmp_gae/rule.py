@@ -1,25 +1,36 @@
-"""`hmp-gae`: bound every update, screen for forgeries, weigh the evidence, and remember."""
+"""`hmp-gae`: screen for forgeries, weigh the evidence, remember, and combine those who are admitted."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from trustfed_common.seeds import derive_seed
-from trustfed_server.rules.base import Outcome, Rule, RuleContext, State, Update, weighted_sum
-from trustfed_server.rules.hmp_gae import evidence, network, screens
+from trustfed_server.rules.base import Outcome, Probe, Rule, RuleContext, State, Update, weighted_sum
+from trustfed_server.rules.hmp_gae import evidence, network, sample, screens, shares
 from trustfed_server.rules.hmp_gae.autoencoder import Autoencoder, Graph
 from trustfed_server.rules.hmp_gae.history import MAX_SUSPICION, History
 from trustfed_server.rules.hmp_gae.prior import prior
-from trustfed_server.rules.hmp_gae.reasons import verdict
+from trustfed_server.rules.hmp_gae.reasons import verdicts
+from trustfed_server.rules.hmp_gae.screens import Geometry
 from trustfed_server.rules.hmp_gae.sketch import Sketcher
-from trustfed_server.verdict import Verdict
 
-SCREENED_OUT = 3.0
 FEWEST_TO_JUDGE = 3
+FURTHEST_REACH = 2.0
 TRAINING_STEPS = 8
 LEARNING_RATE = 3e-3
+
+
+@dataclass(frozen=True)
+class Responses:
+    """The probed updates: their positions, shifts [probed, targets, classes] and scores [probed, 2]."""
+
+    probed: Tensor
+    shifts: Tensor
+    scores: Tensor
+    overflowed: Tensor
 
 
 class HmpGae(Rule):
@@ -29,103 +40,153 @@ class HmpGae(Rule):
         super().__init__(context)
         self._sketcher = Sketcher(context)
 
-    def describe(self, base: Tensor, change: Tensor) -> Mapping[str, Tensor]:
+    def describe(self, base: Tensor, update: Update, state: State) -> Mapping[str, Tensor]:
+        change = update.change()
         notes = self._sketcher.notes(base, change)
-        if self.context.probe:
+        if self.context.probe and sample.likely(update.agent, state, self.context.secret):
             notes["shift"], notes["scores"] = self.context.probe.respond(base, change)
         return notes
 
     def combine(self, base: Tensor, updates: Sequence[Update], state: State) -> Outcome:
-        device = self.context.device
-        described = [update.notes or {} for update in updates]
-        notes = {key: torch.stack([each[key] for each in described]).to(device) for key in described[0]}
+        device, probe = self.context.device, self.context.probe
+        geometry = Geometry.of([update.notes or {} for update in updates])
         rows = torch.tensor([float(update.rows) for update in updates], device=device)
-        geometry = screens.Geometry(
-            notes["factor_norm"], notes["product_norm"], notes["mean_sign"], notes["fold"]
-        )
-        position = self._position(base.to(device))
+        responses = self._responses(probe, base, updates, state) if probe else None
+        judged = responses.probed if responses else torch.arange(len(updates), device=device)
+        position = self._sketcher.position(base)
         origin = state.get("origin", position).to(device)
 
-        copies = screens.likeness(geometry.cosines)
-        signs = self._screen(geometry, copies, rows, notes)
-        history = History.recall(updates, state, device).screened(torch.stack(list(signs.values())).sum(0))
-
-        signals = evidence.progress_signals(notes, *(position - origin))
-        signals |= self._behaviour(base, geometry, notes, history)
-        graph = self._graph(notes["descriptor"], evidence.stacked(signals), history)
-        autoencoder, loss = self._learn(graph, state)
-        with torch.no_grad():
-            charges = evidence.charges(graph.deviation - autoencoder.expected(graph))
+        history = self.recall(updates, state)
+        signs = self.screen(geometry, rows, history.admitted(), responses)
+        history = history.screened(torch.stack(list(signs.values())).sum(0))
+        signals = self.signals(geometry, position, origin, history.admitted(), judged, responses)
+        graph = self.graph(geometry.descriptors[judged], evidence.stacked(signals), history.of(judged))
+        expected, learned = self.expect(graph, state)
+        found = evidence.charges(graph.deviation - expected, responses.scores[:, 1] if responses else None)
+        charges = {name: torch.zeros_like(rows).index_copy(0, judged, each) for name, each in found.items()}
         shortfall = torch.stack(list(charges.values())).clamp_max(0).norm(dim=0)
-        pardoned = torch.tensor([update.pardoned for update in updates], device=device)
-        history = history.judged(shortfall * (len(updates) >= FEWEST_TO_JUDGE)).pardoning(pardoned)
+        history = history.judged(shortfall * (len(updates) >= FEWEST_TO_JUDGE), judged)
+        history = history.pardoning(torch.tensor([update.pardoned for update in updates], device=device))
 
-        weights = ((prior(rows, history.rounds) / copies.sum(1)).log() + history.log_trust()).softmax(0)
-        clipping = geometry.clipping()
-        found = signs | charges | {"screen": history.screen, "suspicion": history.suspicion}
-        found |= {"copies": copies.sum(1), "clipping": clipping}
+        admitted = history.admitted()
+        copies, clipping = geometry.likeness @ admitted.sign(), geometry.clipping(admitted > 0)
+        weights = self._start(rows, history.rounds, admitted / copies.clamp_min(1))
+        if probe and responses:
+            weights, clipping = self._balance(probe, base, responses, weights, clipping)
         return Outcome(
             weighted_sum(base.to(device), updates, (weights * clipping).tolist()),
-            self._verdicts(updates, weights, history.log_trust().exp(), found),
+            verdicts(updates, weights, history, signs | charges | {"copies": copies, "clipping": clipping}),
             {
                 **state,
                 **history.entries(updates),
-                **network.remember(autoencoder),
+                **sample.entries(len(updates), state),
+                **learned,
                 "origin": origin,
-                "loss": loss,
             },
         )
 
-    def _position(self, base: Tensor) -> Tensor:
-        """[2, width]: the folded adapter and its folded head. Folding is linear, so positions can be subtracted."""
-        return torch.stack([self._sketcher.fold(base), self._sketcher.fold(base[self.context.layout.head])])
+    def recall(self, updates: Sequence[Update], state: State) -> History:
+        return History.recall(updates, state, self.context.device)
 
-    def _screen(
-        self, geometry: screens.Geometry, copies: Tensor, rows: Tensor, notes: Mapping[str, Tensor]
+    def screen(
+        self, geometry: Geometry, rows: Tensor, trust: Tensor, responses: Responses | None
     ) -> dict[str, Tensor]:
         log_steps = (rows / rows.quantile(0.5)).log() * (not self.context.equal_steps)
         signs = {
             "size_screen": screens.size_screen(geometry, log_steps),
-            "opposition_screen": screens.opposition_screen(geometry, copies),
+            "opposition_screen": screens.opposition_screen(geometry, trust),
             "sign_screen": screens.sign_screen(geometry),
         }
         # Two agents that disagree have no majority between them.
         signs = {name: each * (len(rows) >= FEWEST_TO_JUDGE) for name, each in signs.items()}
-        finite = notes.get("shift", rows[:, None]).flatten(1).isfinite().all(1)
-        return signs | {"overflow_screen": screens.CEILING * ~finite}
+        overflow = torch.zeros_like(rows)
+        if responses:
+            overflow[responses.probed] = screens.CEILING * responses.overflowed
+        return signs | {"overflow_screen": overflow}
 
-    def _behaviour(
-        self, base: Tensor, geometry: screens.Geometry, notes: Mapping[str, Tensor], history: History
+    def signals(
+        self,
+        geometry: Geometry,
+        position: Tensor,
+        origin: Tensor,
+        trust: Tensor,
+        judged: Tensor,
+        responses: Responses | None,
     ) -> dict[str, Tensor]:
-        """What updates do on the probe. With none, size is the only sign of gradient ascent that is left."""
-        if self.context.probe is None:
-            return {"size": -geometry.log_ratios()[0] / evidence.SIZE_SPREAD * self.context.equal_steps}
-        before, targets = (each.to(self.context.device) for each in self.context.probe.logits(base))
-        shifts = notes["shift"] * geometry.clipping()[:, None, None]
-        return evidence.probe_signals(before, targets, shifts, notes["scores"], history.log_trust().exp())
+        """Each is [judged]. `position` and `origin` are `Sketcher.position` now and in round 0."""
+        clipping = geometry.clipping()[:, None]
+        whole, head = (
+            evidence.agreement(folds * clipping, learned, trust)[judged]
+            for folds, learned in zip((geometry.folds, geometry.heads), position - origin, strict=True)
+        )
+        found = {
+            "progress": whole / evidence.PROGRESS_SPREAD,
+            "head": head / evidence.HEAD_SPREAD,
+            "restraint": evidence.restraint(geometry.heads[judged], position[1]),
+        }
+        if responses:
+            found["fit"] = evidence.enough(responses.scores[:, 0], evidence.ENOUGH_FIT)
+        return found
 
-    def _graph(self, descriptors: Tensor, signals: Tensor, history: History) -> Graph:
-        eligible = history.screen < SCREENED_OUT
+    def graph(self, descriptors: Tensor, signals: Tensor, history: History) -> Graph:
         past = torch.stack([history.suspicion, history.screen], 1) / MAX_SUSPICION
         traits = torch.cat([functional.normalize(descriptors, dim=1), past], 1)
-        return Graph.build(
-            traits, signals, eligible if eligible.any() else ~eligible, history.log_trust().exp()
-        )
+        return Graph.build(traits, signals, history.unscreened(), history.admitted())
 
-    def _learn(self, graph: Graph, state: State) -> tuple[Autoencoder, Tensor]:
-        """Go on training the saved autoencoder on this round's graph. Also return its loss at each step."""
+    def expect(self, graph: Graph, state: State) -> tuple[Tensor, State]:
+        """Go on training the saved autoencoder on this round's graph. Return what it expects, and its state."""
         generator = torch.Generator().manual_seed(derive_seed(self.context.secret, "autoencoder"))
         autoencoder = Autoencoder(graph.traits.shape[1], len(evidence.SIGNALS), generator)
         network.restore(autoencoder, state)
         autoencoder.to(self.context.device)
         losses = network.fit(autoencoder, lambda: autoencoder.loss(graph), TRAINING_STEPS, LEARNING_RATE)
-        return autoencoder, torch.tensor(losses)
+        with torch.no_grad():
+            return autoencoder.expected(graph), {
+                **network.remember(autoencoder),
+                "loss": torch.tensor(losses),
+            }
 
-    def _verdicts(
-        self, updates: Sequence[Update], weights: Tensor, trust: Tensor, found: Mapping[str, Tensor]
-    ) -> dict[str, Verdict]:
-        table = torch.stack([weights, trust, *found.values()], 1).tolist()
-        return {
-            update.agent: verdict(row[0], row[1], dict(zip(found, row[2:], strict=True)), update.pardoned)
-            for update, row in zip(updates, table, strict=True)
-        }
+    def fit_shares(self, mix: shares.Mix, start: Tensor) -> Tensor:
+        return shares.fitted(mix, start)
+
+    def _responses(self, probe: Probe, base: Tensor, updates: Sequence[Update], state: State) -> Responses:
+        def respond(update: Update) -> tuple[Tensor, Tensor]:
+            notes = update.notes or {}
+            return (
+                (notes["shift"], notes["scores"])
+                if "shift" in notes
+                else probe.respond(base, update.change())
+            )
+
+        device, limit = self.context.device, evidence.LIMIT
+        probed = sample.drawn([update.agent for update in updates], state, self.context.secret)
+        columns = zip(*(respond(updates[at]) for at in probed), strict=True)
+        shifts, scores = (torch.stack(each).to(device) for each in columns)
+        return Responses(
+            torch.tensor(probed, device=device),
+            shifts.nan_to_num(0).clamp(-limit, limit),
+            scores.nan_to_num(-limit).clamp(-limit, limit),
+            ~shifts.flatten(1).isfinite().all(1),
+        )
+
+    def _start(self, rows: Tensor, rounds: Tensor, votes: Tensor) -> Tensor:
+        """Weights [agents] from the prior. Those with no vote don't even move the median."""
+        weights = torch.zeros_like(votes)
+        weights[votes > 0] = prior(rows[votes > 0], rounds[votes > 0]) * votes[votes > 0]
+        return weights / weights[votes > 0].sum()
+
+    def _balance(
+        self, probe: Probe, base: Tensor, responses: Responses, weights: Tensor, clipping: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Clip the probed updates by their reach, and share out their weight again. They stand in for the rest."""
+        counted = weights[responses.probed] > 0
+        members, shifts = responses.probed[counted], responses.shifts[counted]
+        if len(members) < FEWEST_TO_JUDGE:
+            return weights, clipping
+        reach = evidence.reach(shifts) * clipping[members]
+        scales = clipping[members] * (FURTHEST_REACH * reach.median() / reach).clamp_max(1)
+        before, targets, importance = (each.to(weights.device) for each in probe.logits(base))
+        total = weights[members].sum()
+        mix = shares.Mix(before, targets, importance, shifts * scales[:, None, None])
+        fitted = total * self.fit_shares(mix, weights[members] / total)
+        return weights.index_copy(0, members, fitted), clipping.index_copy(0, members, scales)

@@ -47,6 +47,11 @@ class Sketcher:
             "descriptor": self.descriptor(products, change),
         }
 
+    def position(self, adapter: Tensor) -> Tensor:
+        """[2, width]: the folded adapter and its folded head. Folding is linear, so positions can be subtracted."""
+        adapter = adapter.to(self._context.device)
+        return torch.stack([self.fold(adapter), self.fold(adapter[self._context.layout.head])])
+
     def fold(self, vector: Tensor, width: int = FOLD_WIDTH) -> Tensor:
         """A count sketch [width]: cosines come out within about 1/√width."""
         total = vector.new_zeros(math.ceil(min(len(vector), BLOCK) / width), width)
