@@ -10,7 +10,7 @@ log = logging.getLogger("trustfed")
 
 
 def printable(text: str) -> str:
-    """Text from the other side, with nothing in it that starts a new line or steers a terminal."""
+    """Text from a file or a peer, with nothing in it that starts a new line or steers a terminal."""
     return "".join(each if each.isprintable() else " " for each in text)
 
 

@@ -80,7 +80,7 @@ def test_the_summary_has_rows_columns_every_label_and_no_control_characters():
         "Task: classification",
         "Columns: text from Text; label from label",
         "Labels: 2",
-        r"  x\x1b[2J  1",
+        "  x [2J  1",
         "  y      0",
         "Skipped 1 row: 1 with no text.",
         "Columns not used: id.",

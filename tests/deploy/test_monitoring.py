@@ -20,7 +20,7 @@ from tests.support.federation import Federation
 from tests.support.models import LABELS, toy_rows, write_rows
 from trustfed_server.config import load_config
 from trustfed_server.metrics import REFUSAL_REASONS, Metrics
-from trustfed_server.rules.hmp_gae.evidence import CHARGES
+from trustfed_server.rules.hmp_gae.reasons import SHORTFALL_REASONS
 from trustfed_server.status import PHASES, AgentStatus, Live, Stored
 from trustfed_server.verdict import DISTRUSTED_BELOW
 
@@ -78,7 +78,7 @@ class Prometheus(ExitStack):
 @pytest.fixture(scope="module")
 def crowd():
     """The address of an exporter with 200 made-up agents, whose trust rises with their number."""
-    signals = dict.fromkeys((*CHARGES, "suspicion", "screen", "copies"), 0.0)
+    signals = dict.fromkeys((*SHORTFALL_REASONS, "suspicion", "screen", "copies"), 0.0)
     agents = {f"site-{at}": AgentStatus("active", 1 / 200, at / 200, (), signals) for at in range(200)}
     metrics = Metrics()
     metrics.stored, metrics.live = Stored(1, agents=agents), Live("waiting")
@@ -160,7 +160,7 @@ def test_the_top_table_and_the_alert_name_the_attackers(watched):
 def test_of_200_agents_a_graph_draws_the_ten_least_trusted_and_the_median(watched, crowd):
     prometheus, _, _ = watched
     graphs = [title for title, panel in PANELS.items() if panel["targets"][0]["legendFormat"] == "{{agent}}"]
-    assert len(graphs) == len(CHARGES) + 5
+    assert len(graphs) == len(SHORTFALL_REASONS) + 5
     for title in graphs:
         lines, median = prometheus.panel(title, crowd)
         assert (labelled(lines), len(median)) == ({f"site-{at}" for at in range(10)}, 1)

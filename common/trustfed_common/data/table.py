@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from trustfed_common.logs import printable
 from trustfed_common.recipe import TaskName
 from trustfed_common.rows import Row
 
@@ -30,7 +31,7 @@ class Table:
 
     def remarks(self) -> list[str]:
         """What whoever reads the rows must say aloud."""
-        return [_printable(remark) for remark in (self.describe_skipped(), *self.notes) if remark]
+        return [printable(remark) for remark in (self.describe_skipped(), *self.notes) if remark]
 
     def summary(self) -> str:
         """Plain text on the rows, columns, label counts and skipped rows. It quotes no row's text."""
@@ -41,9 +42,4 @@ class Table:
             lines.append(f"Labels: {len(self.labels)}")
             lines += [f"  {label:<{width}}  {count}" for label, count in self.label_counts.items()]
         lines += [self.describe_skipped() or "Skipped no rows.", *self.notes]
-        return "\n".join(map(_printable, lines))
-
-
-def _printable(line: str) -> str:
-    """Control characters from a file must not act on the terminal."""
-    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in line)
+        return "\n".join(map(printable, lines))

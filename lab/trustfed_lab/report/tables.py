@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 
 from trustfed_common.errors import TrustFedError
+from trustfed_common.logs import printable
 from trustfed_lab.report.comparison import compare
 from trustfed_lab.report.figures import figures_of
 from trustfed_lab.result import Result
@@ -50,14 +51,10 @@ def as_csv(results: Sequence[Result]) -> str:
     return text.getvalue()
 
 
-def _plain(text: str) -> str:
-    return "".join(character if character.isprintable() else " " for character in text)
-
-
 def _escaped(text: str) -> str:
-    return re.sub(r"[\\`*_|<>\[\]&]", r"\\\g<0>", _plain(text))
+    return re.sub(r"[\\`*_|<>\[\]&]", r"\\\g<0>", printable(text))
 
 
 def _inert(text: str) -> str:
     """A spreadsheet takes a cell that starts with one of these signs for a formula."""
-    return re.sub(r"^(?= *[=+@-])", "'", _plain(text))
+    return re.sub(r"^(?= *[=+@-])", "'", printable(text))

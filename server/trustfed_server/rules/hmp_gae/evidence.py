@@ -9,8 +9,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from trustfed_server.rules.hmp_gae.screens import TINY
-
 SIGNALS = ("fit", "restraint", "head", "progress")
 RESTRAINT_SPREAD = 0.06
 HEAD_SPREAD = 0.08
@@ -46,11 +44,6 @@ def restraint(heads: Tensor, classifier: Tensor) -> Tensor:
 def enough(values: Tensor, share: float) -> Tensor:
     """Cap at a share of the median, so that doing less good than the others is no offence in itself."""
     return values.clamp_max(share * values.median().clamp_min(0))
-
-
-def reach(shifts: Tensor) -> Tensor:
-    """How far [agents] each update moves the probe's logits [agents, targets, classes]."""
-    return (shifts - shifts.mean(2, keepdim=True)).square().sum((1, 2)).sqrt().clamp_min(TINY)
 
 
 def stacked(signals: Mapping[str, Tensor]) -> Tensor:

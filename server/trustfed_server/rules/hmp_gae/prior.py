@@ -1,5 +1,6 @@
 """Each agent's say before any evidence: its claimed rows, within bounds that a liar can't exploit."""
 
+import torch
 from torch import Tensor
 
 ROWS_CAP = 2.0
@@ -16,6 +17,13 @@ def prior(rows: Tensor, rounds: Tensor) -> Tensor:
     sizes = (rows / rows.quantile(0.5)).clamp_max(ROWS_CAP) ** (rounds / PHASE_IN_ROUNDS).clamp_max(1)
     capped = sizes.clamp_max(_minority_cap(sizes))
     return capped / capped.sum()
+
+
+def starting_weights(rows: Tensor, rounds: Tensor, votes: Tensor) -> Tensor:
+    """The prior times each agent's votes, summing to 1. Those with no vote don't even move the median."""
+    weights = torch.zeros_like(votes)
+    weights[votes > 0] = prior(rows[votes > 0], rounds[votes > 0]) * votes[votes > 0]
+    return weights / weights[votes > 0].sum()
 
 
 def _minority_cap(sizes: Tensor) -> float:

@@ -1,7 +1,6 @@
 """`hmp-gae`: screen for forgeries, weigh the evidence, remember, and combine those who are admitted."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -12,8 +11,9 @@ from trustfed_server.rules.base import Outcome, Probe, Rule, RuleContext, State,
 from trustfed_server.rules.hmp_gae import evidence, network, sample, screens, shares
 from trustfed_server.rules.hmp_gae.autoencoder import Autoencoder, Graph
 from trustfed_server.rules.hmp_gae.history import MAX_SUSPICION, History
-from trustfed_server.rules.hmp_gae.prior import prior
+from trustfed_server.rules.hmp_gae.prior import starting_weights
 from trustfed_server.rules.hmp_gae.reasons import verdicts
+from trustfed_server.rules.hmp_gae.responses import Responses
 from trustfed_server.rules.hmp_gae.screens import Geometry
 from trustfed_server.rules.hmp_gae.sketch import Sketcher
 
@@ -21,16 +21,6 @@ FEWEST_TO_JUDGE = 3
 FURTHEST_REACH = 2.0
 TRAINING_STEPS = 8
 LEARNING_RATE = 3e-3
-
-
-@dataclass(frozen=True)
-class Responses:
-    """The probed updates: their positions, shifts [probed, targets, classes] and scores [probed, 2]."""
-
-    probed: Tensor
-    shifts: Tensor
-    scores: Tensor
-    overflowed: Tensor
 
 
 class HmpGae(Rule):
@@ -51,7 +41,7 @@ class HmpGae(Rule):
         device, probe = self.context.device, self.context.probe
         geometry = Geometry.of([update.notes or {} for update in updates])
         rows = torch.tensor([float(update.rows) for update in updates], device=device)
-        responses = self._responses(probe, base, updates, state) if probe else None
+        responses = Responses.of(probe, base, updates, state, self.context) if probe else None
         judged = responses.probed if responses else torch.arange(len(updates), device=device)
         position = self._sketcher.position(base)
         origin = state.get("origin", position).to(device)
@@ -70,7 +60,7 @@ class HmpGae(Rule):
 
         admitted = history.admitted()
         copies, clipping = geometry.likeness @ admitted.sign(), geometry.clipping(admitted > 0)
-        weights = self._start(rows, history.rounds, admitted / copies.clamp_min(1))
+        weights = starting_weights(rows, history.rounds, admitted / copies.clamp_min(1))
         if probe and responses:
             weights, clipping = self._balance(probe, base, responses, weights, clipping)
         return Outcome(
@@ -149,32 +139,6 @@ class HmpGae(Rule):
     def fit_shares(self, mix: shares.Mix, start: Tensor) -> Tensor:
         return shares.fitted(mix, start)
 
-    def _responses(self, probe: Probe, base: Tensor, updates: Sequence[Update], state: State) -> Responses:
-        def respond(update: Update) -> tuple[Tensor, Tensor]:
-            notes = update.notes or {}
-            return (
-                (notes["shift"], notes["scores"])
-                if "shift" in notes
-                else probe.respond(base, update.change())
-            )
-
-        device, limit = self.context.device, evidence.LIMIT
-        probed = sample.drawn([update.agent for update in updates], state, self.context.secret)
-        columns = zip(*(respond(updates[at]) for at in probed), strict=True)
-        shifts, scores = (torch.stack(each).to(device) for each in columns)
-        return Responses(
-            torch.tensor(probed, device=device),
-            shifts.nan_to_num(0).clamp(-limit, limit),
-            scores.nan_to_num(-limit).clamp(-limit, limit),
-            ~shifts.flatten(1).isfinite().all(1),
-        )
-
-    def _start(self, rows: Tensor, rounds: Tensor, votes: Tensor) -> Tensor:
-        """Weights [agents] from the prior. Those with no vote don't even move the median."""
-        weights = torch.zeros_like(votes)
-        weights[votes > 0] = prior(rows[votes > 0], rounds[votes > 0]) * votes[votes > 0]
-        return weights / weights[votes > 0].sum()
-
     def _balance(
         self, probe: Probe, base: Tensor, responses: Responses, weights: Tensor, clipping: Tensor
     ) -> tuple[Tensor, Tensor]:
@@ -183,7 +147,7 @@ class HmpGae(Rule):
         members, shifts = responses.probed[counted], responses.shifts[counted]
         if len(members) < FEWEST_TO_JUDGE:
             return weights, clipping
-        reach = evidence.reach(shifts) * clipping[members]
+        reach = responses.reach()[counted] * clipping[members]
         scales = clipping[members] * (FURTHEST_REACH * reach.median() / reach).clamp_max(1)
         before, targets, importance = (each.to(weights.device) for each in probe.logits(base))
         total = weights[members].sum()
