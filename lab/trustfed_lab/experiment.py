@@ -35,7 +35,7 @@ class Experiment(AttackPlan):
     agents: Annotated[int, Field(ge=1, le=10_000)] = 7
     attackers: Annotated[int, Field(ge=0)] = 2
     faulty: Annotated[int, Field(ge=0)] | None = None
-    alpha: Annotated[float, Field(gt=0)] | None = 0.5
+    alpha: Annotated[float, Field(ge=0)] | None = 0.5
     odd_site: OddSite = "none"
     rounds: Annotated[int, Field(ge=1)] = 16
     algorithm: Literal["fedavg", "fedsgd"] = "fedavg"

@@ -16,7 +16,8 @@ FEWEST_ROWS = 4
 def split_rows(rows: Sequence[Row], agents: int, alpha: float | None, seed: int) -> dict[str, list[Row]]:
     """Give each row to one agent: evenly at random, or with each class shared out by Dirichlet(`alpha`).
 
-    A row's class is its `group`, or else its label. An agent with too few rows gets some from the largest.
+    A row's class is its `group`, or else its label. With an `alpha` of 0, whole classes are dealt in sorted order.
+    An agent with too few rows gets some from the largest.
     """
     if len(rows) < agents * FEWEST_ROWS:
         raise TrustFedError(
@@ -40,8 +41,16 @@ def _by_class(rows: list[Row], agents: int, alpha: float, random: np.random.Gene
     for at, row in enumerate(rows):
         classes[row.group or row.label].append(at)
     owners = np.empty(len(rows), dtype=int)
-    for members in classes.values():
-        owners[members] = random.choice(agents, len(members), p=random.dirichlet([alpha] * agents))
+    if alpha:
+        for members in classes.values():
+            owners[members] = random.choice(agents, len(members), p=random.dirichlet([alpha] * agents))
+    elif len(classes) < agents:
+        raise TrustFedError(
+            f"--alpha 0 needs a class for each of {agents} agents, and there are {len(classes)}."
+        )
+    else:
+        for number, name in enumerate(sorted(classes, key=lambda name: (isinstance(name, str), name))):
+            owners[classes[name]] = number % agents
     shards: list[list[Row]] = [[] for _ in range(agents)]
     for row, owner in zip(rows, owners, strict=True):
         shards[owner].append(row)

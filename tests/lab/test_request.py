@@ -60,7 +60,7 @@ def test_the_papers_preset_has_its_settings():
         ({"attack": "ipm", "attackers": "7"}, "7 attackers leave none of 7 agents honest"),
         ({"rounds": "many"}, "rounds: Input should be a valid integer"),
         ({"batch_size": "0"}, "batch_size: Input should be greater"),
-        ({"alpha": "0"}, "alpha: Input should be greater than 0"),
+        ({"alpha": "-1"}, "alpha: Input should be greater than or equal to 0"),
         ({"rule": ","}, "--rule needs a value"),
         ({"rule": "krumm"}, "Unknown rule 'krumm'.*oracle"),
         ({"attack": "flip"}, "Unknown attack 'flip'"),

@@ -41,6 +41,13 @@ def test_a_group_column_takes_the_place_of_the_label():
     assert purity(shards, lambda row: row.group) > 0.6 > 0.4 > purity(shards, lambda row: row.label)
 
 
+def test_an_alpha_of_zero_deals_whole_classes_in_order():
+    groups = [{row.group for row in rows} for rows in split_rows(ROWS, 2, 0, 0).values()]
+    assert groups == [{"g0", "g2"}, {"g1"}]
+    with pytest.raises(TrustFedError, match="a class for each of 5 agents, and there are 4"):
+        split_rows(LABELLED, 5, 0, 0)
+
+
 def test_too_few_rows_are_refused():
     with pytest.raises(TrustFedError, match="7 agents need at least 28 rows, and the data has 20"):
         split_rows(ROWS[:20], 7, None, 0)

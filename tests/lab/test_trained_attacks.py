@@ -75,9 +75,12 @@ def test_sign_flip_climbs_the_loss_at_every_step(model, sent):
     assert not torch.allclose(sent("sign-flip"), -sent("none"), atol=1e-3)
 
 
-def test_matched_ascent_is_sign_flip_at_the_honest_median_norm(sent):
-    assert sent("matched-ascent").norm() == pytest.approx(2, rel=1e-5)
-    assert cosine_similarity(sent("matched-ascent"), sent("sign-flip"), dim=0) == pytest.approx(1, abs=1e-5)
+@pytest.mark.parametrize(
+    ("matched", "plain"), [("matched-ascent", "sign-flip"), ("matched-backdoor", "backdoor")]
+)
+def test_a_matched_attack_is_the_plain_one_at_the_honest_median_norm(sent, matched, plain):
+    assert sent(matched).norm() == pytest.approx(2, rel=1e-5)
+    assert cosine_similarity(sent(matched), sent(plain), dim=0) == pytest.approx(1, abs=1e-5)
 
 
 def test_honest_head_joins_an_honest_head_to_label_flipped_factors(model, sent):

@@ -27,6 +27,7 @@ ATTACKS = {
     "min-max": "trustfed_lab.attacks.min_max:MinMax",
     "mimic": "trustfed_lab.attacks.mimic:Mimic",
     "backdoor": "trustfed_lab.attacks.backdoor:Backdoor",
+    "matched-backdoor": "trustfed_lab.attacks.matched_backdoor:MatchedBackdoor",
     "gauge": "trustfed_lab.attacks.gauge:Gauge",
     "free-rider": "trustfed_lab.attacks.free_rider:FreeRider",
     "matched-ascent": "trustfed_lab.attacks.matched_ascent:MatchedAscent",

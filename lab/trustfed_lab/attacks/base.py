@@ -12,6 +12,7 @@ from trustfed_common.layout import Layout
 from trustfed_common.recipe import Recipe, TaskName
 from trustfed_common.rows import Row
 from trustfed_lab.plan import AttackPlan
+from trustfed_server.rules.geometry import median
 
 Batches = Sequence[Sequence[Row]]
 
@@ -65,6 +66,10 @@ class Scene:
     train: Trainer
     honest: Callable[[], Tensor]
     rehearse: Rehearsal | None = None
+
+    def honest_norm(self) -> Tensor:
+        """The median norm of the honest updates."""
+        return median(self.honest().norm(dim=1))
 
 
 class Attack(ABC):

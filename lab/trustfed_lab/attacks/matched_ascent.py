@@ -5,7 +5,6 @@ from torch.nn.functional import normalize
 
 from trustfed_lab.attacks.base import Attacker, Scene
 from trustfed_lab.attacks.sign_flip import SignFlip
-from trustfed_server.rules.geometry import median
 
 
 class MatchedAscent(SignFlip):
@@ -13,4 +12,4 @@ class MatchedAscent(SignFlip):
 
     def change(self, scene: Scene, attacker: Attacker) -> Tensor:
         ascent = super().change(scene, attacker)
-        return normalize(ascent, dim=0) * median(scene.honest().norm(dim=1))
+        return normalize(ascent, dim=0) * scene.honest_norm()

@@ -11,7 +11,6 @@ from trustfed_lab.attacks.base import Attack, Scene, Trial
 from trustfed_lab.attacks.label_flip import LabelFlip
 from trustfed_lab.attacks.sign_flip import SignFlip
 from trustfed_lab.attacks.swap_responses import SwapResponses
-from trustfed_server.rules.geometry import median
 
 DATA_ATTACKS = {"classification": LabelFlip, "causal-lm": SwapResponses}
 TRIES = 3
@@ -29,7 +28,7 @@ class Search(Attack):
     def forge(self, scene: Scene) -> list[Tensor]:
         if scene.rehearse is None:
             raise TrustFedError("The attack search needs to try the rule, which only `simulate` allows.")
-        rehearse, size = scene.rehearse, median(scene.honest().norm(dim=1))
+        rehearse, size = scene.rehearse, scene.honest_norm()
         cover = [scene.train(attacker.batches) for attacker in scene.attackers]
         plain = rehearse(cover)
         enough = self.strength * min(plain.weight, self.context.attackers / self.context.agents)

@@ -56,7 +56,7 @@ def setting(result: Result) -> list[str]:
     phrases = [config["model"], config.get("data") and PurePath(str(config["data"])).name]
     phrases.append(f"{len(result.rows)} agents")
     if "alpha" in config:
-        phrases.append(f"Dirichlet {config['alpha']}" if config["alpha"] else "IID")
+        phrases.append(f"Dirichlet {config['alpha']}" if config["alpha"] is not None else "IID")
     phrases.append(f"{config.get('rounds', len(result.rounds))} rounds")
     return [str(phrase) for phrase in phrases if phrase]
 
