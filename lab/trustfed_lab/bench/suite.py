@@ -21,11 +21,21 @@ from trustfed_server.status import Live
 from trustfed_server.store import Store
 
 TRAINERS = {
-    "Trainer, bf16 on": (False, "sdpa", 1),
-    "Trainer, bf16 weights, eager": (True, "eager", 1),
-    "Trainer, bf16 weights, eager, 2 rebalanced micro-batches": (True, "eager", 2),
+    ("cpu", "bf16"): {
+        "Trainer, bf16 on": ("mixed", "sdpa", 1),
+        "Trainer, bf16 weights, eager": ("bf16", "eager", 1),
+        "Trainer, bf16 weights, eager, 2 rebalanced micro-batches": ("bf16", "eager", 2),
+    },
+    ("cpu", "fp32"): {
+        "Trainer, fp32": ("fp32", "sdpa", 1),
+        "Trainer, fp32, 2 rebalanced micro-batches": ("fp32", "sdpa", 2),
+    },
 }
-GPU_TRAINERS = {"Trainer, bf16 weights, fused attention": (True, "sdpa", 1)}
+"""By TrustFed's device and precision. The first of each has fp32 weights."""
+GPU_TRAINERS = {
+    "Trainer, bf16 on": ("mixed", "sdpa", 1),
+    "Trainer, bf16 weights": ("bf16", "sdpa", 1),
+}
 ROUNDS = 8
 SLOW_ROUNDS = 3
 
@@ -51,12 +61,12 @@ def training(options: Options) -> Iterator[Figure]:
         with Children() as children:
             folder = children.folder / "start"
             ours = children.result(children.call("training:ours", options.model, data, options.steps, folder))
-            trainers = TRAINERS | (GPU_TRAINERS if "cuda" in ours["hardware"] else {})
+            trainers = TRAINERS.get(tuple(ours["hardware"]), GPU_TRAINERS)
             peers = {
                 name: children.result(children.call("training:trainer", folder, *settings))
                 for name, settings in trainers.items()
             }
-        what = f"{Path(data).name} ({ours['hardware']})"
+        what = f"{Path(data).name} ({', '.join(ours['hardware'])})"
         for measure, unit, key, times in ("a step", "s", "seconds", 2), ("peak memory", "GB", "gigabytes", 1):
             theirs = {name: peer[key] for name, peer in peers.items()}
             yield from against(f"{what}, {measure}", ours[key], unit, theirs, times)

@@ -69,7 +69,7 @@ class _Steps(transformers.TrainerCallback):
 
     def report(self) -> dict[str, Any]:
         seconds = (self._ends[-1] - self._ends[WARM_STEPS - 1]) / (len(self._ends) - WARM_STEPS)
-        memory = torch.cuda.max_memory_allocated() / 1e9 if torch.cuda.is_available() else peak_gigabytes()
+        memory = torch.cuda.max_memory_reserved() / 1e9 if torch.cuda.is_available() else peak_gigabytes()
         return {"seconds": seconds, "losses": self._losses, "gigabytes": memory}
 
 
@@ -81,12 +81,16 @@ def ours(name: str, data: str, steps: int, folder: str) -> dict[str, Any]:
     examples = [(each.tokens, each.targets) for batch in batches for each in model.task.encode(batch)]
     (Path(folder) / "examples.json").write_text(json.dumps([str(model.folder), examples]))
     train(model, model.initial, batches, on_step=timer.note)
-    return timer.report() | {"hardware": f"{model.hardware.device}, {model.hardware.precision}"}
+    return timer.report() | {"hardware": [model.hardware.device, model.hardware.precision]}
 
 
-def trainer(folder: str, bf16_weights: bool, attention: str, micro_batches: int) -> dict[str, Any]:
-    """Several `micro_batches` cut each batch by length with the `batch_rebalance` sampler, to save padding."""
-    recipe = read_recipe(Path(folder))
+def trainer(folder: str, precision: str, attention: str, micro_batches: int) -> dict[str, Any]:
+    """`precision` is fp32, mixed, or bf16 for the weights too.
+
+    Several `micro_batches` cut each batch by length with the `batch_rebalance` sampler, to save padding.
+    """
+    recipe, bf16_weights = read_recipe(Path(folder)), precision == "bf16"
+    torch.backends.cuda.enable_cudnn_sdp(False)
     base_folder, examples = json.loads((Path(folder) / "examples.json").read_bytes())
     form, training, timer = FORMS[recipe.model.task], recipe.training, _Steps()
     base = form.auto_class.from_pretrained(
@@ -104,7 +108,7 @@ def trainer(folder: str, bf16_weights: bool, attention: str, micro_batches: int)
             module.p = 0
     arguments = transformers.TrainingArguments(
         str(Path(folder) / "trainer"),
-        bf16=True,
+        bf16=precision != "fp32",
         use_cpu=not torch.cuda.is_available(),
         per_device_train_batch_size=training.batch_size // micro_batches,
         gradient_accumulation_steps=micro_batches,
