@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
+from trustfed_common.batches import Example
 from trustfed_common.errors import TrustFedError
 from trustfed_common.model import TunedModel
 from trustfed_common.recipe import Recipe
@@ -61,6 +63,16 @@ def split_held_out(rows: Sequence[Row], recipe: Recipe, *, with_probe: bool = Tr
     return HeldOut(probe, evaluation[:kept], Counter(row.label for row in evaluation[kept:]))
 
 
+@dataclass(frozen=True)
+class _Reading:
+    """What an adapter makes of the probe, and its loss on each set of the task's decoys."""
+
+    adapter: Tensor
+    logits: Tensor
+    targets: Tensor
+    decoy_losses: Tensor
+
+
 class ModelProbe:
     """The probe rows, and the model that reads them. `census` says how common each label really is."""
 
@@ -69,19 +81,19 @@ class ModelProbe:
         self._rows = rows
         self._census = census
         self._examples = model.task.encode(rows)
-        self._last_base: tuple[Tensor, tuple[Tensor, Tensor, Tensor]] | None = None
+        self._decoys = model.task.decoys(self._examples)
+        self._last_base: _Reading | None = None
 
     def logits(self, base: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        if self._last_base is None or not torch.equal(self._last_base[0], base):
-            logits, targets = self._read(base)
-            self._last_base = (base.clone(), (logits, targets, self._importance(targets)))
-        return self._last_base[1]
+        before = self._read_base(base)
+        return before.logits, before.targets, self._importance(before.targets)
 
     def respond(self, base: Tensor, change: Tensor) -> tuple[Tensor, Tensor]:
-        before, targets, _ = self.logits(base)
-        after, _ = self._read(base.to(change.device).add(change, alpha=PROBE_STEP))
-        shift = (after - before) / PROBE_STEP
-        return shift, self._model.task.probe_scores(before, shift, targets)
+        before = self._read_base(base)
+        after = self._read(base.to(change.device).add(change, alpha=PROBE_STEP))
+        shift = (after.logits - before.logits) / PROBE_STEP
+        decoy_falls = (before.decoy_losses - after.decoy_losses) / PROBE_STEP
+        return shift, self._model.task.probe_scores(before.logits, shift, before.targets, decoy_falls)
 
     def train(self, adapter: Tensor) -> Tensor:
         return train(self._model, adapter, draw(self._model.recipe.training, "probe", self._rows, 0)).change
@@ -93,12 +105,20 @@ class ModelProbe:
         weights = torch.tensor([1 + self._census.get(label, 0) / probed[label] for label in labels])
         return (weights / weights.sum()).to(targets.device)
 
+    def _read_base(self, base: Tensor) -> _Reading:
+        if self._last_base is None or not torch.equal(self._last_base.adapter, base):
+            self._last_base = self._read(base.clone())
+        return self._last_base
+
     @torch.no_grad()
-    def _read(self, adapter: Tensor) -> tuple[Tensor, Tensor]:
+    def _read(self, adapter: Tensor) -> _Reading:
         with self._model.lock:
             self._model.load(adapter)
-            passes = self._model.forward(self._examples)
-            logits, targets = zip(
-                *(self._model.task.probe_view(each, batch.targets) for each, batch in passes), strict=True
-            )
+            logits, targets = self._view(self._examples)
+            losses = [functional.cross_entropy(*self._view(decoys)) for decoys in self._decoys]
+        return _Reading(adapter, logits, targets, logits.new_tensor(losses))
+
+    def _view(self, examples: Sequence[Example]) -> tuple[Tensor, Tensor]:
+        view, passes = self._model.task.probe_view, self._model.forward(examples)
+        logits, targets = zip(*(view(each, batch.targets) for each, batch in passes), strict=True)
         return torch.cat(logits), torch.cat(targets)

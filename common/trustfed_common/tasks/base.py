@@ -44,11 +44,16 @@ class Task(ABC):
     def probe_view(self, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """One forward pass as logits [targets, few classes] and targets, with the same cross-entropy."""
 
+    def decoys(self, probe: Sequence[Example]) -> list[list[Example]]:
+        """Sets of spoiled copies of the probe's rows, which honest training should not favour over the rows."""
+        return []
+
     @abstractmethod
-    def probe_scores(self, before: Tensor, shift: Tensor, targets: Tensor) -> Tensor:
+    def probe_scores(self, before: Tensor, shift: Tensor, targets: Tensor, decoy_falls: Tensor) -> Tensor:
         """[2]: how much better the shifted logits fit the probe, and how skewed the site's data seems.
 
-        Fit is in units of its usual spread among honest agents. Skew is 0 where the task has no measure of it.
+        `decoy_falls` is the fall in loss on each set of `decoys`. Fit is in units of its usual spread among honest
+        agents. Skew is 0 where the task has no measure of it.
         """
 
     @abstractmethod

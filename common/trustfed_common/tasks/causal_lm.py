@@ -15,7 +15,10 @@ from trustfed_common.recipe import Recipe
 from trustfed_common.rows import Row
 from trustfed_common.tasks.base import Task
 
-PROBE_SPREAD = 0.03
+LOSS_SPREAD = 0.4
+RELEVANCE_SPREAD = 0.07
+GARBLING_SPREAD = 0.3
+REVERSED_EVERY = 4
 
 # For base models that have none. An export carries it, so the model is served as it was trained.
 PLAIN_CHAT_TEMPLATE = (
@@ -62,10 +65,26 @@ class CausalLm(Task):
         losses = functional.cross_entropy(logits, targets, reduction="none").clamp_min(1e-6)
         return torch.stack([-losses, (-torch.expm1(-losses)).log()], 1), torch.zeros_like(targets)
 
-    def probe_scores(self, before: Tensor, shift: Tensor, targets: Tensor) -> Tensor:
-        """Fit is the fall in loss, and there is no skew."""
+    def decoys(self, probe: Sequence[Example]) -> list[list[Example]]:
+        """Each response after another row's prompt, and some responses with their tokens in reverse."""
+        prompts = [list(each.tokens[: -len(each.targets)]) for each in probe]
+        responses = [list(each.targets) for each in probe]
+        reversed_responses = [[*reversed(tokens), end] for *tokens, end in responses[::REVERSED_EVERY]]
+        return [
+            list(map(self._truncate, prompts[1:] + prompts[:1], responses)),
+            list(map(self._truncate, prompts[::REVERSED_EVERY], reversed_responses)),
+        ]
+
+    def probe_scores(self, before: Tensor, shift: Tensor, targets: Tensor, decoy_falls: Tensor) -> Tensor:
+        """Fit is the least of three tests, and there is no skew.
+
+        A site from another domain raises the loss more than poisoned responses do, so that test is lenient. Such a
+        site does no better with the wrong prompt than with the right one, and makes garbled text no likelier.
+        """
         fall = functional.cross_entropy(before, targets) - functional.cross_entropy(before + shift, targets)
-        return functional.pad(fall[None] / PROBE_SPREAD, (0, 1))
+        swapped, garbled = decoy_falls
+        tests = [fall / LOSS_SPREAD, (fall - swapped) / RELEVANCE_SPREAD, -garbled / GARBLING_SPREAD]
+        return functional.pad(torch.stack(tests).amin(0, keepdim=True), (0, 1))
 
     def predict(self, network: nn.Module, text: str, max_new_tokens: int) -> str:
         prompt = self._chat([("user", text)], add_generation_prompt=True)

@@ -52,7 +52,7 @@ class Classification(Task):
     def probe_view(self, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         return logits, targets
 
-    def probe_scores(self, before: Tensor, shift: Tensor, targets: Tensor) -> Tensor:
+    def probe_scores(self, before: Tensor, shift: Tensor, targets: Tensor, decoy_falls: Tensor) -> Tensor:
         """Fit is what half of the shift adds to the cosine with the one-hot labels, with class biases taken out.
 
         Skew is the size of the shift's bias over that of the rest. A site with few classes sends mostly bias.

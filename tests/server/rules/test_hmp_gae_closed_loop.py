@@ -34,7 +34,7 @@ class World:
     def respond(self, base, change):
         self.probes += 1
         shift = self.logits(change)[0]
-        return shift, Classification.probe_scores(None, self.logits(base)[0], shift, self.probe_labels)
+        return shift, Classification.probe_scores(None, self.logits(base)[0], shift, self.probe_labels, None)
 
     def update(self, base, held=None, flip=False, ascend=False):
         weights = base.clone().requires_grad_()
