@@ -19,7 +19,8 @@ from trustfed_server.rules import DEFAULT_RULE
 
 AGENTS = 7
 ATTACKERS = ("agent-5", "agent-6")
-ALPHA = 0.5
+ALPHA = 2.0
+"""Mild enough that each agent has every label of the sample. docs/robustness.md has harsher splits."""
 
 
 @dataclass(frozen=True)
