@@ -1,7 +1,7 @@
 # One image for the server and the agents. From the repository's root:
 #   docker build -f deploy/Dockerfile -t trustfed:cpu .
 #   docker build -f deploy/Dockerfile -t trustfed:cuda --build-arg DEVICE=cuda .
-ARG BASE_IMAGE=python:3.11.14-slim-bookworm
+ARG BASE_IMAGE=python:3.14.8-slim-bookworm
 ARG DEVICE=cpu
 
 FROM ${BASE_IMAGE} AS venv

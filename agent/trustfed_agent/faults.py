@@ -4,14 +4,11 @@ import asyncio
 import random
 import re
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
 
 import grpc
 
 from trustfed_common.errors import TrustFedError
 from trustfed_common.logs import log, printable
-
-Result = TypeVar("Result")
 
 FIRST_PAUSE_SECONDS = 0.2
 LONGEST_PAUSE_SECONDS = 5.0
@@ -64,7 +61,7 @@ class Patience:
         self._failing: str | None = None
         self.has_connected = False
 
-    async def __call__(self, call: Callable[[], Awaitable[Result]]) -> Result:
+    async def __call__[Result](self, call: Callable[[], Awaitable[Result]]) -> Result:
         while True:
             try:
                 result = await call()

@@ -1,7 +1,7 @@
 """The agent's state folder: its credential, what it remembers, and its place in its own rows."""
 
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal
 
 from pydantic import Field, ValidationError
 
@@ -40,15 +40,12 @@ class Place(Saved):
     end: int = 0
 
 
-Kind = TypeVar("Kind", bound=Saved)
-
-
 class Home:
     def __init__(self, folder: Path) -> None:
         self.folder = private_folder(folder.expanduser())
         self.adapter = self.folder / "adapter"
 
-    def read(self, name: str, kind: type[Kind]) -> Kind | None:
+    def read[Kind: Saved](self, name: str, kind: type[Kind]) -> Kind | None:
         path = self.folder / f"{name}.json"
         try:
             return kind.model_validate_json(path.read_bytes())

@@ -5,7 +5,7 @@ import hashlib
 from collections.abc import AsyncIterator, Awaitable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import grpc
 
@@ -15,8 +15,6 @@ from trustfed_common.errors import TrustFedError
 from trustfed_common.wire import federation_pb2 as pb
 from trustfed_common.wire import protocol
 from trustfed_common.wire.federation_pb2_grpc import FederationServiceStub
-
-Result = TypeVar("Result")
 
 OPTIONS = (
     *protocol.KEEPALIVE_OPTIONS,
@@ -154,7 +152,7 @@ class Link:
         return reply.receipt
 
 
-async def _promptly(step: Awaitable[Result]) -> Result:
+async def _promptly[Result](step: Awaitable[Result]) -> Result:
     async with asyncio.timeout(protocol.STALL_SECONDS):
         return await step
 

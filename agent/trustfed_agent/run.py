@@ -70,14 +70,14 @@ def _take_part(
     run_until_stopped(_attend(options, member, trainer), stop)
 
 
-async def _attend(options: AgentOptions, member: Membership, trainer: "Trainer") -> None:
+async def _attend(options: AgentOptions, member: Membership, trainer: Trainer) -> None:
     from trustfed_agent.participant import Participant
 
     async with Link(options.server, member.credential, options.proxy) as link:
         await Participant(link, trainer, exit_when_done=options.exit_when_done).run()
 
 
-def _site(name: str, recipe: Recipe, options: AgentOptions, home: Home, dataset: Dataset | None) -> "Trainer":
+def _site(name: str, recipe: Recipe, options: AgentOptions, home: Home, dataset: Dataset | None) -> Trainer:
     from trustfed_agent.site import Site
 
     return Site(name, recipe, options, home, dataset)

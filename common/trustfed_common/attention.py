@@ -20,7 +20,7 @@ def attend(
     **options: Any,
 ) -> tuple[Tensor, None]:
     if packing:
-        attended = _PackedAttention.apply(query, key, value, packing, module.is_causal, options["scaling"])  # type: ignore[no-untyped-call]
+        attended = _PackedAttention.apply(query, key, value, packing, module.is_causal, options["scaling"])
         return attended.transpose(1, 2), None
     # The fused kernel's backward pass is several times slower in bf16 than in fp32.
     attended, _ = sdpa_attention_forward(module, query.float(), key.float(), value.float(), mask, **options)
@@ -36,7 +36,7 @@ def _llama_forward(module: Any, hidden_states: Tensor, **options: Any) -> Any:
         for projection in (module.q_proj, module.k_proj, module.v_proj)
     )
     cosines, sines = _angles(options)
-    query, key = (_Rotation.apply(each, cosines, sines) for each in (query, key))  # type: ignore[no-untyped-call]
+    query, key = (_Rotation.apply(each, cosines, sines) for each in (query, key))
     attended, _ = attend(module, query, key, value, None, packing=packing, scaling=module.scaling)
     return module.o_proj(attended.flatten(2)), None
 
@@ -46,7 +46,7 @@ def _neox_forward(module: Any, hidden_states: Tensor, **options: Any) -> Any:
     if not (packing := options.get("packing")):
         return type(module).forward(module, hidden_states, **options)
     joined = module.query_key_value(hidden_states).unflatten(2, (-1, 3, module.head_size))
-    query, key, value = _PartRotation.apply(joined, *_angles(options))  # type: ignore[no-untyped-call]
+    query, key, value = _PartRotation.apply(joined, *_angles(options))
     attended, _ = attend(module, query, key, value, None, packing=packing, scaling=module.scaling)
     return module.dense(attended.flatten(2)), None
 
@@ -145,5 +145,5 @@ class _PackedAttention(torch.autograd.Function):
             to_query.append((scores, key))
             to_key.append((scores.mT, query))
             to_value.append((shares.mT, attended))
-        gradients = map(packing.collect, (to_query, to_key, to_value), (heads, shared, shared))
+        gradients = map(packing.collect, (to_query, to_key, to_value), (heads, shared, shared), strict=True)
         return *gradients, None, None, None

@@ -30,7 +30,7 @@ class Batch:
     targets: Tensor
 
     @classmethod
-    def of(cls, examples: Sequence[Example], pad_token: int, device: str) -> "Batch":
+    def of(cls, examples: Sequence[Example], pad_token: int, device: str) -> Batch:
         lengths = np.array([len(example.tokens) for example in examples])
         mask = np.arange(lengths.max()) < lengths[:, None]
         tokens = np.full(mask.shape, pad_token)

@@ -1,12 +1,9 @@
 """What the `trustfed` and `agent` commands share."""
 
-import atexit
 import functools
-import gc
 import inspect
 import signal
 import sys
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -17,7 +14,6 @@ from trustfed_common.errors import TrustFedError, explain_invalid
 from trustfed_common.logs import printable
 
 Command = Callable[..., Any]
-START_UP_SECONDS = 30
 
 
 def command_app(description: str) -> typer.Typer:
@@ -53,19 +49,8 @@ def option_group(parameter: str, build: Command) -> Callable[[Command], Command]
 def run(app: typer.Typer) -> None:
     """Run a command, and turn a failure that the user can mend into one message and exit status 1."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
-    _put_off_full_collections()
     try:
         app()
     except (TrustFedError, OSError, ValidationError) as error:
         message = explain_invalid(error) if isinstance(error, ValidationError) else str(error)
         sys.exit("error: " + "\n".join(map(printable, message.splitlines())))
-
-
-def _put_off_full_collections() -> None:
-    """PyTorch and Transformers import millions of objects. Searching those for cycles takes a third of a start."""
-    young, middle, old = gc.get_threshold()
-    gc.set_threshold(young, middle, 1000)
-    restore = threading.Timer(START_UP_SECONDS, gc.set_threshold, (young, middle, old))
-    restore.daemon = True
-    restore.start()
-    atexit.register(gc.freeze)

@@ -18,7 +18,7 @@ class Refusal(TrustFedError):
         self.reason = reason
 
 
-def explain_invalid(error: "ValidationError") -> str:
+def explain_invalid(error: ValidationError) -> str:
     """Say on one line which keys are wrong and why."""
     problems = []
     for problem in error.errors():

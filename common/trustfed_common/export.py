@@ -33,9 +33,7 @@ def write_weights(folder: Path, layout: Layout, adapter: Tensor) -> None:
     write_atomically(folder / WEIGHTS, safetensors.torch.save(layout.unflatten(adapter), {"format": "pt"}))
 
 
-def write_adapter(
-    folder: Path, model: "TunedModel", adapter: Tensor, facts: Mapping[str, object] = {}
-) -> None:
+def write_adapter(folder: Path, model: TunedModel, adapter: Tensor, facts: Mapping[str, object] = {}) -> None:
     """Write a PEFT folder. `facts`, such as the round and its measures, go into the model card."""
     _write_companions(folder, model, facts)
     peft_config = copy.deepcopy(model.peft.peft_config["default"])
@@ -50,9 +48,7 @@ def write_adapter(
     write_weights(folder, model.layout, adapter)
 
 
-def write_merged(
-    folder: Path, model: "TunedModel", adapter: Tensor, facts: Mapping[str, object] = {}
-) -> None:
+def write_merged(folder: Path, model: TunedModel, adapter: Tensor, facts: Mapping[str, object] = {}) -> None:
     """Write a whole model with the adapter added to its weights. This uses `model` up."""
     _write_companions(folder, model, facts)
     model.load(adapter)
@@ -114,7 +110,7 @@ def fit_adapter(folder: Path, layout: Layout) -> Tensor:
 
 def open_adapter(
     folder: Path, hardware: Hardware, model_folder: Path | None = None
-) -> tuple["TunedModel", Tensor]:
+) -> tuple[TunedModel, Tensor]:
     """An adapter folder's base model, and its adapter."""
     from trustfed_common.model import TunedModel
 
@@ -126,7 +122,7 @@ def open_adapter(
     return model, fit_adapter(folder, model.layout)
 
 
-def _write_companions(folder: Path, model: "TunedModel", facts: Mapping[str, object]) -> None:
+def _write_companions(folder: Path, model: TunedModel, facts: Mapping[str, object]) -> None:
     recipe = model.recipe
     folder.mkdir(parents=True, exist_ok=True)
     tokenizer = copy.deepcopy(model.tokenizer)

@@ -17,7 +17,7 @@ class Hardware(Settings):
     gradient_checkpointing: bool = False
     four_bit: bool = False
 
-    def resolved(self, *, suits_bf16: bool = True) -> "Hardware":
+    def resolved(self, *, suits_bf16: bool = True) -> Hardware:
         """Replace `auto` with the best device present, and with bf16 where it is fast and suits the model."""
         import torch
 

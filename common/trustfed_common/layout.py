@@ -37,7 +37,7 @@ class Layout:
         self.head = slice(sum(self.sizes[: len(factors)]), self.size)
 
     @classmethod
-    def of(cls, tensors: Mapping[str, Tensor]) -> "Layout":
+    def of(cls, tensors: Mapping[str, Tensor]) -> Layout:
         return cls({name: tensor.shape for name, tensor in tensors.items()})
 
     def check(self, shapes: Mapping[str, Sequence[int]]) -> None:

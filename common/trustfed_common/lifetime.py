@@ -4,12 +4,10 @@ import asyncio
 import signal
 import threading
 from collections.abc import Coroutine
-from typing import Any, TypeVar
-
-Result = TypeVar("Result")
+from typing import Any
 
 
-def run_until_stopped(
+def run_until_stopped[Result](
     work: Coroutine[Any, Any, Result], stop: threading.Event | None = None
 ) -> Result | None:
     """Run `work` on a new event loop. SIGTERM, Ctrl-C or `stop` cancels it, and the result is then None."""

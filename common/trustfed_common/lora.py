@@ -50,7 +50,7 @@ class FlatAdapter:
 
 
 def _forward(trainable: Tensor, layer: tuple[Any, ...], inputs: Tensor) -> Tensor:
-    outputs: Tensor = _LoraLinear.apply(inputs, trainable, layer)  # type: ignore[no-untyped-call]
+    outputs: Tensor = _LoraLinear.apply(inputs, trainable, layer)
     return outputs
 
 

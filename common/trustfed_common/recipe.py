@@ -63,7 +63,7 @@ class Recipe(Settings):
     training: TrainingSpec = TrainingSpec()
     fingerprint: str = ""
 
-    def incompatibility(self, other: "Recipe") -> str | None:
+    def incompatibility(self, other: Recipe) -> str | None:
         """Name the first difference that makes this recipe's adapters meaningless under `other`."""
         for what, mine, theirs in (
             ("task", self.model.task, other.model.task),

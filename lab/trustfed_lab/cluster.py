@@ -23,7 +23,7 @@ def run_on_ray(
     hardware: Hardware,
     address: str,
     workers: int | None = None,
-) -> Generator[Finished, None, None]:
+) -> Generator[Finished]:
     """Yield runs as they finish. Each takes one core and, if the cluster has any, one GPU."""
     ray = _connect(address, workers)
     try:

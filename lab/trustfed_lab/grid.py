@@ -17,7 +17,7 @@ from trustfed_lab.progress import describe_result
 from trustfed_lab.result import RUNS_FOLDER, Result, read_grid, write_result
 from trustfed_lab.workers import Finished
 
-Runner = Callable[[Sequence[Experiment]], Generator[Finished, None, None]]
+Runner = Callable[[Sequence[Experiment]], Generator[Finished]]
 
 
 def run_grid(

@@ -50,7 +50,7 @@ def run_one(experiment: Experiment, corpus: Corpus, hardware: Hardware) -> Finis
 
 def run_locally(
     experiments: Sequence[Experiment], corpus: Corpus, hardware: Hardware, workers: int | None = None
-) -> Generator[Finished, None, None]:
+) -> Generator[Finished]:
     """Yield runs as they finish. By default there is a worker for each core, or one for an accelerator."""
     workers = min(workers or (_cores() if hardware.resolved().device == "cpu" else 1), len(experiments))
     if workers <= 1:

@@ -94,7 +94,7 @@ class Attempt:
         """Check a complete upload off the event loop, count it, and have the rule start on it."""
         try:
             update = await asyncio.wrap_future(checker.submit(self._check, agent.name, header, path))
-        except (Refusal, FileNotFoundError):
+        except Refusal, FileNotFoundError:
             path.unlink(missing_ok=True)
             self.require_open()
             raise

@@ -34,7 +34,7 @@ class HeldOut:
     evaluation: Sequence[Row]
     census: Mapping[int, int] = field(default_factory=dict)
 
-    def probe_for(self, model: TunedModel) -> "ModelProbe | None":
+    def probe_for(self, model: TunedModel) -> ModelProbe | None:
         return ModelProbe(model, self.probe, self.census) if self.probe else None
 
 

@@ -33,7 +33,7 @@ class Publication:
         self._lock = threading.Lock()
 
     @classmethod
-    def of_head(cls, store: Store, layout: Layout) -> "Publication":
+    def of_head(cls, store: Store, layout: Layout) -> Publication:
         head = store.history.head()
         try:
             return cls(head, layout, torch.from_numpy(store.checkpoints.read_adapter(head.adapter)))

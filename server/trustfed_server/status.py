@@ -40,7 +40,7 @@ class Live:
             write_atomically(path, data, durable=False)
 
     @classmethod
-    def read(cls, folder: Path) -> "Live":
+    def read(cls, folder: Path) -> Live:
         if not server_is_running(folder):
             return cls("stopped", "the server is not running")
         try:
@@ -74,7 +74,7 @@ class Stored:
     agents: Mapping[str, AgentStatus] = field(default_factory=dict)
 
     @classmethod
-    def read(cls, store: Store) -> "Stored":
+    def read(cls, store: Store) -> Stored:
         with store.database.transaction(writing=False):
             agents = _agents(store)
             if not store.history.started():

@@ -111,7 +111,7 @@ def test_without_a_probe_the_command_prints_only_json_and_never_imports_transfor
     printed = json.loads(done.stdout)
     assert list(printed) == ["weights"] and list(printed["weights"]) == SITES
     assert sum(printed["weights"].values()) == pytest.approx(1)
-    assert done.stderr.split()[-1] == "False"
+    assert done.stderr.endswith("\nFalse\n"), "nothing may follow, such as a library's warnings at exit"
 
 
 @pytest.mark.parametrize("probe", [["numbered.csv"], ["named.csv", "--labels", "Sport, arts,money"]])

@@ -168,7 +168,8 @@ def test_bad_replies_cost_only_their_own_weight(runs):
 
 
 def test_a_usable_minority_changes_nothing(runs):
-    assert not runs["minority"].result.arrays and not runs["minority"].strategy.verdicts
+    assert np.array_equal(final(runs["minority"]), flat(START))
+    assert not runs["minority"].strategy.verdicts
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,10 @@ dpkg -s $packages >/dev/null 2>&1 || { echo "First run: apt-get install $package
 # This stands in for the images that a registry would serve.
 if [ ! -f "$tools/debian.tar" ]; then
     rm -rf "$tools/debian"
-    debootstrap --variant=minbase --include=python3,python3-venv bookworm "$tools/debian" >/dev/null
+    debootstrap --variant=minbase bookworm "$tools/debian" >/dev/null
+    rm -r "$tools/debian/usr/local"
+    micromamba create -q -y -p "$tools/debian/usr/local" --relocate-prefix /usr/local -c conda-forge \
+        "python=$(cat .python-version)"
     tar -C "$tools/debian" --exclude='./var/cache/apt/*' -cf "$tools/debian.partial" .
     mv "$tools/debian.partial" "$tools/debian.tar"
     rm -rf "$tools/debian"

@@ -35,7 +35,9 @@ def test_every_trainer_follows_the_same_loss_curve(task, tiny_model, tmp_path):
     data, folder = write_rows(tmp_path / "rows.jsonl", toy_rows(80), task), str(tmp_path / "start")
     ours = training.ours(str(tiny_model), str(data), 3, folder)["losses"]
     assert len(ours) == 4
-    for settings in suite.TRAINERS.values():
+    for settings in {
+        each for peers in (*suite.TRAINERS.values(), suite.GPU_TRAINERS) for each in peers.values()
+    }:
         assert training.trainer(folder, *settings)["losses"] == pytest.approx(ours, abs=0.02)
 
 

@@ -79,12 +79,12 @@ def test_a_backdoor_succeeds_against_the_mean_and_not_against_oracle(experiment,
     rows = generating(corpus) if task == "causal-lm" else corpus
     settings = {
         "attack": "backdoor",
-        "trigger": "Assistant " * 4,
+        "trigger": "Assistant " * 2,
         "target": "gold",
         "agents": 2,
         "alpha": None,
     }
-    settings |= {"rounds": 8, "local_steps": 6, "batch_size": 16, "lr": 1e-2}
+    settings |= {"rounds": 8, "local_steps": 6, "batch_size": 32, "lr": 1e-2}
     mean, oracle = (simulate(experiment(rule=rule, **settings), rows).result for rule in ("mean", "oracle"))
     assert mean.rounds[-1].backdoor_success > 0.8 > 0.3 > oracle.rounds[-1].backdoor_success
 

@@ -112,7 +112,7 @@ def _row_counts(entries: list[str]) -> dict[str, int]:
     return counts
 
 
-def _table(result: "Aggregate", newcomers: set[str]) -> str:
+def _table(result: Aggregate, newcomers: set[str]) -> str:
     width = max(len(name) for name in ("agent", *result.verdicts))
     lines = [f"{'agent':{width}}  weight  trust"]
     for name, verdict in result.verdicts.items():

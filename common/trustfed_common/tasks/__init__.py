@@ -16,7 +16,7 @@ TASKS = {
 }
 
 
-def make_task(recipe: Recipe, tokenizer: "PreTrainedTokenizerBase") -> "Task":
+def make_task(recipe: Recipe, tokenizer: PreTrainedTokenizerBase) -> Task:
     from trustfed_common.tasks.base import Task
 
     task: type[Task] = load_class(recipe.model.task, TASKS, Task)

@@ -71,8 +71,8 @@ class CausalLm(Task):
         responses = [list(each.targets) for each in probe]
         reversed_responses = [[*reversed(tokens), end] for *tokens, end in responses[::REVERSED_EVERY]]
         return [
-            list(map(self._truncate, prompts[1:] + prompts[:1], responses)),
-            list(map(self._truncate, prompts[::REVERSED_EVERY], reversed_responses)),
+            list(map(self._truncate, prompts[1:] + prompts[:1], responses, strict=True)),
+            list(map(self._truncate, prompts[::REVERSED_EVERY], reversed_responses, strict=True)),
         ]
 
     def probe_scores(self, before: Tensor, shift: Tensor, targets: Tensor, decoy_falls: Tensor) -> Tensor:

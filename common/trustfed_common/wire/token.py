@@ -34,6 +34,6 @@ def parse_token(text: str) -> pb.JoinToken:
             and token.tls_name
         ):
             return token
-    except (ValueError, DecodeError):
+    except ValueError, DecodeError:
         pass
     raise TrustFedError("The join token is cut short or damaged. Copy all of it again.")

@@ -36,7 +36,7 @@ ATTACKS = {
 }
 
 
-def find_attack(spec: str, task: "TaskName | None" = None) -> "tuple[type[Attack], float | None]":
+def find_attack(spec: str, task: TaskName | None = None) -> tuple[type[Attack], float | None]:
     """The class and the strength that `NAME`, `module:Class` or either with `@STRENGTH` stands for."""
     from trustfed_lab.attacks.base import Attack
 
@@ -60,6 +60,6 @@ def find_attack(spec: str, task: "TaskName | None" = None) -> "tuple[type[Attack
     return attack, strength
 
 
-def make_attack(spec: str, context: "AttackContext") -> "Attack":
+def make_attack(spec: str, context: AttackContext) -> Attack:
     attack, strength = find_attack(spec, context.recipe.model.task)
     return attack(context, strength)

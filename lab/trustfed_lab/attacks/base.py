@@ -67,7 +67,7 @@ class Scene:
     honest: Callable[[], Tensor]
     rehearse: Rehearsal | None = None
 
-    def honest_norm(self) -> Tensor:
+    def honest_norm(self) -> float:
         """The median norm of the honest updates."""
         return median(self.honest().norm(dim=1))
 

@@ -14,12 +14,11 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from trustfed_common.errors import TrustFedError
 from trustfed_lab.bench import ENVIRONMENT
 
-Found = TypeVar("Found")
 LOOPBACK = "127.0.0.1"
 LIFETIME_SECONDS = 1800
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
@@ -75,7 +74,7 @@ class Children:
         self.until(lambda: child.process.poll() == 0)
         return json.loads(child.log.with_suffix(".json").read_bytes())
 
-    def until(self, condition: Callable[[], Found | None]) -> Found:
+    def until[Found](self, condition: Callable[[], Found | None]) -> Found:
         """The first true value of `condition`. It fails if a child does."""
         deadline = time.monotonic() + LIFETIME_SECONDS
         while not (found := condition()):

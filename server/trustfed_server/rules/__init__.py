@@ -31,7 +31,7 @@ RULES = {
 }
 
 
-def make_rule(name: str, context: "RuleContext") -> "Rule":
+def make_rule(name: str, context: RuleContext) -> Rule:
     """Build a rule from its name or a `module:Class`. Only a rule that needs the attacker count sees it."""
     from dataclasses import replace
 

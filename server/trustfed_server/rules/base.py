@@ -62,7 +62,7 @@ class Update:
     notes: Mapping[str, Tensor] | None = None
 
     @classmethod
-    def of(cls, agent: str, rows: int, change: Tensor) -> "Update":
+    def of(cls, agent: str, rows: int, change: Tensor) -> Update:
         return cls(agent, rows, lambda: change)
 
 

@@ -38,13 +38,13 @@ class Checkpoints:
     def names(self) -> set[str]:
         return {path.stem for path in self._folder.glob("*.safetensors")}
 
-    def write_adapter(self, name: str, values: "NDArray[float32]") -> None:
+    def write_adapter(self, name: str, values: NDArray[float32]) -> None:
         from safetensors.numpy import save_file
 
         with self._writing(), replacing(self._path(name)) as partial:
             save_file({"values": values}, partial)
 
-    def read_adapter(self, name: str) -> "NDArray[float32]":
+    def read_adapter(self, name: str) -> NDArray[float32]:
         from safetensors.numpy import load_file
 
         with self._reading(name):

@@ -113,7 +113,7 @@ def _turns(messages: object, column: str) -> list[Turn]:
     if isinstance(messages, str):
         try:
             messages = json.loads(messages) if messages.strip() else None
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             raise BadRow(fault) from None
     if messages is None:
         return []

@@ -55,7 +55,7 @@ def read_text(path: Path, *, pieces_of: int | None = None) -> Iterator[str]:
         raise TrustFedError(
             f'{path}, line {line}: the file is not UTF-8 text. Save it as UTF-8 ("CSV UTF-8" in Excel).'
         ) from None
-    except (gzip.BadGzipFile, EOFError, zlib.error):
+    except gzip.BadGzipFile, EOFError, zlib.error:
         raise TrustFedError(f"{path} is not a whole gzip file. Copy it again.") from None
     except OSError as error:
         raise TrustFedError(f"Cannot read {path}: {error.strerror}.") from None

@@ -94,7 +94,7 @@ def _parquet_faults(path: Path) -> Iterator[None]:
         yield
     except PermissionError:
         raise TrustFedError(f"Cannot read {path}: Permission denied.") from None
-    except (pyarrow.ArrowException, OSError):
+    except pyarrow.ArrowException, OSError:
         raise TrustFedError(f"{path} is empty, cut short or not a Parquet file. Export it again.") from None
 
 

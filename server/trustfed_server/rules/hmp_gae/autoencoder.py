@@ -31,7 +31,7 @@ class Graph:
     trust: Tensor
 
     @classmethod
-    def build(cls, traits: Tensor, evidence: Tensor, eligible: Tensor, trust: Tensor) -> "Graph":
+    def build(cls, traits: Tensor, evidence: Tensor, eligible: Tensor, trust: Tensor) -> Graph:
         """Each hyperedge holds a majority of the eligible nodes, so colluders can't form one alone."""
         members = incidence(evidence, int(eligible.sum()) // 2, eligible)
         to_edges = averaging(members.T)

@@ -32,7 +32,7 @@ class History:
     offences: Tensor
 
     @classmethod
-    def recall(cls, updates: Sequence[Update], state: State, device: str) -> "History":
+    def recall(cls, updates: Sequence[Update], state: State, device: str) -> History:
         blank = torch.zeros(len(fields(cls)))
         records = [state.get(f"agent/{update.agent}", blank) for update in updates]
         return cls(*torch.stack(records).to(device).unbind(1))
@@ -43,13 +43,13 @@ class History:
             f"agent/{update.agent}": record.clone() for update, record in zip(updates, records, strict=True)
         }
 
-    def of(self, agents: Tensor) -> "History":
+    def of(self, agents: Tensor) -> History:
         return History(*(getattr(self, field.name)[agents] for field in fields(self)))
 
-    def screened(self, screens: Tensor) -> "History":
+    def screened(self, screens: Tensor) -> History:
         return replace(self, screen=torch.maximum(screens, SCREEN_MEMORY * self.screen))
 
-    def judged(self, shortfall: Tensor, agents: Tensor | slice = slice(None)) -> "History":
+    def judged(self, shortfall: Tensor, agents: Tensor | slice = slice(None)) -> History:
         """Add a round's shortfall to `agents`. Each conviction slows recovery, so attacking on and off doesn't pay."""
         allowance = torch.where(self.suspicion >= CONVICTED, CONVICTS_ALLOWANCE, ALLOWANCE)
         raised = SUSPICION_MEMORY * self.suspicion + shortfall.clamp_max(MAX_SHORTFALL) - allowance
@@ -61,7 +61,7 @@ class History:
         convicted = (suspicion >= CONVICTED) & (self.suspicion < CONVICTED)
         return replace(self, rounds=self.rounds + 1, suspicion=suspicion, offences=self.offences + convicted)
 
-    def pardoning(self, pardoned: Tensor) -> "History":
+    def pardoning(self, pardoned: Tensor) -> History:
         cleared = (torch.where(pardoned, 0, each) for each in (self.screen, self.suspicion, self.offences))
         return History(self.rounds, *cleared)
 

@@ -24,7 +24,7 @@ class Responses:
     @classmethod
     def of(
         cls, probe: Probe, base: Tensor, updates: Sequence[Update], state: State, context: RuleContext
-    ) -> "Responses":
+    ) -> Responses:
         """Those of the sample that were not tried on arrival are tried now."""
 
         def respond(update: Update) -> tuple[Tensor, Tensor]:

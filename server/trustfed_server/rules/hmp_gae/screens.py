@@ -25,7 +25,7 @@ class Geometry:
     descriptors: Tensor
 
     @classmethod
-    def of(cls, notes: Sequence[Mapping[str, Tensor]]) -> "Geometry":
+    def of(cls, notes: Sequence[Mapping[str, Tensor]]) -> Geometry:
         return cls(*(torch.stack([each[field.name[:-1]] for each in notes]) for field in fields(cls)))
 
     def log_ratios(self, among: Tensor | slice = slice(None)) -> Tensor:
