@@ -77,7 +77,8 @@ services:
     ports: ["${TRUSTFED_BIND:-127.0.0.1}:50051:50051"]
     volumes: ["server:/state", "config:/config:ro", "models:/models:ro"]
     restart: on-failure:3
-    mem_limit: 900m
+    # With room for a command such as `trustfed export`, which loads the model again.
+    mem_limit: 1500m
 
   agent-0: {<<: *agent, volumes: ["agent-0:/state", "models:/models:ro"]}
   agent-1: {<<: *agent, volumes: ["agent-1:/state", "models:/models:ro"]}

@@ -5,6 +5,7 @@ import secrets
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -58,7 +59,7 @@ class Host(ExitStack):
         assert (TOOLS / "debian.tar").exists(), "Run tests/deploy/set_up_tools.sh first."
         self.folder, self.name = folder, f"trustfed-{secrets.token_hex(3)}"
         self.environment = {
-            "PATH": f"{TOOLS}/conda/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+            "PATH": f"{sys.base_prefix}/bin:{TOOLS}/conda/bin:/usr/sbin:/usr/bin:/sbin:/bin",
             "HOME": str(folder),
             "LANG": "C.UTF-8",
         }

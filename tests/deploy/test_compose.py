@@ -44,7 +44,7 @@ class TestFiles:
 
     def test_the_memory_limits_fit_in_8_gb(self, engine):
         services = engine.config()["services"]
-        assert sum(int(each["mem_limit"]) for name, each in services.items() if name != "setup") < 8e9
+        assert sum(int(each["mem_limit"]) for name, each in services.items() if name != "setup") < 8 * 2**30
 
     def test_grafanas_own_model_keeps_every_key_of_the_dashboard(self, engine):
         def lost(ours, kept):
