@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import typer
-from pydantic import ValidationError
+from pydantic_core import ValidationError
 
 from trustfed_common.errors import TrustFedError, explain_invalid
 from trustfed_common.logs import printable

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from tests.support.federation import Running
 from tests.support.models import LABELS, TRAINING, write_rows
-from trustfed.app import app
+from trustfed.app import make_app
 from trustfed_common.hardware import Hardware
 from trustfed_lab.drill import DrillSite
 from trustfed_lab.plan import AttackPlan
@@ -69,7 +69,7 @@ def test_the_drill_command_estimates_honest_updates_from_its_own_rows(
         "--attack": "ipm",
     }
     command = ["drill", "--exit-when-done", *(str(part) for pair in arguments.items() for part in pair)]
-    outcome = Running(lambda _: CliRunner().invoke(app, command)).outcome.result(60)
+    outcome = Running(lambda _: CliRunner().invoke(make_app(), command)).outcome.result(60)
     assert outcome.exit_code == 0, outcome.exception
     for each in read_state(live.state).rounds:
         assert each.weights == pytest.approx({"drill": 0, "site-0": 1 / 3, "site-1": 1 / 3, "site-2": 1 / 3})
@@ -77,5 +77,5 @@ def test_the_drill_command_estimates_honest_updates_from_its_own_rows(
 
 def test_an_unknown_attack_is_refused_before_the_token_is_spent(tmp_path):
     command = ["drill", "--server", "127.0.0.1:0", "--state", str(tmp_path / "state"), "--attack", "flip"]
-    assert "Unknown attack 'flip'" in str(CliRunner().invoke(app, command).exception)
+    assert "Unknown attack 'flip'" in str(CliRunner().invoke(make_app(), command).exception)
     assert not (tmp_path / "state").exists()

@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 from tests.support.federation import wait_until
 from tests.support.models import LABELS, write_rows
-from trustfed.app import app
+from trustfed.app import make_app
 from trustfed_common.errors import TrustFedError
 from trustfed_common.export import read_adapter
 from trustfed_common.hardware import Hardware
@@ -56,7 +56,7 @@ def command(tiny_model, corpus, tmp_path):
 
 
 def invoke(arguments):
-    return CliRunner().invoke(app, arguments, catch_exceptions=False).output
+    return CliRunner().invoke(make_app(), arguments, catch_exceptions=False).output
 
 
 def rounds_by_run(folder):
@@ -111,7 +111,7 @@ def test_users_own_rule_and_attack_run_and_a_faulty_one_costs_only_its_runs(comm
     (tmp_path / "own_lab_plugins.py").write_text(PLUGINS)
     monkeypatch.syspath_prepend(tmp_path)
     options = "--rule own_lab_plugins:Broken,own_lab_plugins:Last --attack own_lab_plugins:Still --workers 1"
-    outcome = CliRunner().invoke(app, command(options, "out"))
+    outcome = CliRunner().invoke(make_app(), command(options, "out"))
     assert "ZeroDivisionError" in outcome.output
     assert "1 of 2 runs failed" in str(outcome.exception)
     [result] = read_grid(tmp_path / "out")

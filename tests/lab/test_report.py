@@ -5,7 +5,7 @@ from html.parser import HTMLParser
 import pytest
 from typer.testing import CliRunner
 
-from trustfed.app import app
+from trustfed.app import make_app
 from trustfed_common.errors import TrustFedError
 from trustfed_lab.report import write_report
 from trustfed_lab.report.sources import read_results
@@ -78,7 +78,7 @@ GRID = [
 
 def test_the_table_has_mean_and_spread_over_seeds_and_marks_what_did_not_run(tmp_path):
     save_grid(tmp_path, GRID)
-    printed = CliRunner().invoke(app, ["report", str(tmp_path), "--markdown"]).output
+    printed = CliRunner().invoke(make_app(), ["report", str(tmp_path), "--markdown"]).output
     assert "| Rule | none | ipm | Worst shortfall |" in printed
     assert "| mean | 79.0 | 50.0 ± 14.1 † | 30.0 |" in printed
     assert "| bulyan |  | n/a |  |" in printed
