@@ -67,6 +67,12 @@ def test_random_flip_sends_30_to_80_percent_of_labels_to_any_other_class(model):
     assert np.bincount(shifts.ravel())[1:] / (shifts > 0).sum() == pytest.approx([1 / 3] * 3, abs=0.03)
 
 
+def test_targeted_flip_turns_the_last_label_into_the_first(model):
+    rows = poisoned(model, "targeted-flip", ROWS)
+    moves = {(old.label, new.label) for old, new in zip(ROWS, rows, strict=True)}
+    assert moves == {(0, 0), (1, 1), (2, 2), (3, 0)}
+
+
 def test_sign_flip_climbs_the_loss_at_every_step(model, sent):
     before, down, up = (
         evaluate(model, model.initial + each, ROWS[:64]).loss for each in (0, sent("none"), sent("sign-flip"))

@@ -15,6 +15,7 @@ ATTACKS = {
     NO_ATTACK: "trustfed_lab.attacks.none:NoAttack",
     "label-flip": "trustfed_lab.attacks.label_flip:LabelFlip",
     "random-flip": "trustfed_lab.attacks.random_flip:RandomFlip",
+    "targeted-flip": "trustfed_lab.attacks.targeted_flip:TargetedFlip",
     "swap-responses": "trustfed_lab.attacks.swap_responses:SwapResponses",
     "corrupt-responses": "trustfed_lab.attacks.corrupt_responses:CorruptResponses",
     "sign-flip": "trustfed_lab.attacks.sign_flip:SignFlip",
