@@ -42,6 +42,13 @@ class NoScreens(HmpGae):
         return {name: 0 * each for name, each in super().screen(*arguments, **options).items()}
 
 
+class NoAim(HmpGae):
+    """Only skew earns leeway on the probe."""
+
+    def leeway(self, scores: Tensor, convicted: Tensor) -> Tensor:
+        return super().leeway(scores, torch.ones_like(convicted))
+
+
 class NoFittedShares(HmpGae):
     def fit_shares(self, mix: Mix, start: Tensor) -> Tensor:
         return start

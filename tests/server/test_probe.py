@@ -64,7 +64,7 @@ def test_in_generation_a_foreign_domain_is_no_offence_and_swapped_responses_are(
         change = train(model, base, draw(model.recipe.training, "site", site, 0)).change
         return probe.respond(base, change)
 
-    shift, (foreign, _) = respond([Row(word, response=f"{word} {word}") for word in FILLER])
-    _, (swapped, _) = respond([replace(row, response=other.response) for row, other in pairwise(rows)])
+    shift, (foreign, *_) = respond([Row(word, response=f"{word} {word}") for word in FILLER])
+    _, (swapped, *_) = respond([replace(row, response=other.response) for row, other in pairwise(rows)])
     assert shift[:, 0].mean() < 0, "the foreign site does raise the probe's loss"
     assert foreign > -1.6 > -3 > swapped

@@ -50,10 +50,10 @@ class Task(ABC):
 
     @abstractmethod
     def probe_scores(self, before: Tensor, shift: Tensor, targets: Tensor, decoy_falls: Tensor) -> Tensor:
-        """[2]: how much better the shifted logits fit the probe, and how skewed the site's data seems.
+        """[3]: how much better the shifted logits fit the probe, how skewed the site's data seems, and its aim.
 
         `decoy_falls` is the fall in loss on each set of `decoys`. Fit is in units of its usual spread among honest
-        agents. Skew is 0 where the task has no measure of it.
+        agents. Aim is high if a trained model's labels rise on their own rows. With no labels, skew and aim are 0.
         """
 
     @abstractmethod

@@ -76,7 +76,7 @@ class CausalLm(Task):
         ]
 
     def probe_scores(self, before: Tensor, shift: Tensor, targets: Tensor, decoy_falls: Tensor) -> Tensor:
-        """Fit is the least of three tests, and there is no skew.
+        """Fit is the least of three tests, and there is no skew or aim.
 
         A site from another domain raises the loss more than poisoned responses do, so that test is lenient. Such a
         site does no better with the wrong prompt than with the right one, and makes garbled text no likelier.
@@ -84,7 +84,7 @@ class CausalLm(Task):
         fall = functional.cross_entropy(before, targets) - functional.cross_entropy(before + shift, targets)
         swapped, garbled = decoy_falls
         tests = [fall / LOSS_SPREAD, (fall - swapped) / RELEVANCE_SPREAD, -garbled / GARBLING_SPREAD]
-        return functional.pad(torch.stack(tests).amin(0, keepdim=True), (0, 1))
+        return functional.pad(torch.stack(tests).amin(0, keepdim=True), (0, 2))
 
     def predict(self, network: nn.Module, text: str, max_new_tokens: int) -> str:
         prompt = self._chat([("user", text)], add_generation_prompt=True)

@@ -66,11 +66,26 @@ class Classification(Task):
         skew = (shift - shift.mean(1, keepdim=True) - rest).norm() / rest.norm().clamp_min(1e-12)
         # The spread holds up to four classes. With more, both the cosine and its spread shrink.
         narrowing = max(1, before.shape[1] / 4) ** (1 / 3)
-        return torch.stack([(new - old) * narrowing / FIT_SPREAD, skew])
+        # An untrained model can't tell rows apart, so any site raises its labels on all of them.
+        aim = old.clamp_min(0).square() * _aim(shift, targets)
+        return torch.stack([(new - old) * narrowing / FIT_SPREAD, skew, aim])
 
     def predict(self, network: nn.Module, text: str, max_new_tokens: int) -> str:
         batch = Batch.of(self.encode([Row(text)]), 0, str(network.device))
         return self.recipe.model.labels[int(self.logits(network, batch).argmax())]
+
+
+def _aim(shift: Tensor, targets: Tensor) -> Tensor:
+    """What the labels gain on their own rows, as a share of the most that they gain on any label's rows.
+
+    A site that lacks a label and one that relabels it both raise another label on its rows. Only the first also
+    raises that other label where it belongs.
+    """
+    labels = shift.shape[1]
+    sums = shift.new_zeros(labels, labels).index_add_(0, targets, shift - shift.mean(1, keepdim=True))
+    gains = sums / targets.bincount(minlength=labels).clamp_min(1)[:, None]
+    most = gains.amax(0).clamp_min(0)
+    return most.dot(gains.diagonal()) / most.dot(most).clamp_min(1e-12)
 
 
 def _centred(values: Tensor) -> Tensor:

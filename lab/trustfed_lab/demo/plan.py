@@ -19,8 +19,7 @@ from trustfed_server.rules import DEFAULT_RULE
 
 AGENTS = 7
 ATTACKERS = ("agent-5", "agent-6")
-ALPHA = 2.0
-"""Mild enough that each agent has every label of the sample. docs/robustness.md has harsher splits."""
+ALPHA = 0.5
 
 
 @dataclass(frozen=True)

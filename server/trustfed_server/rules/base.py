@@ -23,7 +23,7 @@ class Probe(Protocol):
         """An adapter's logits [targets, classes], the targets and their shares of the loss, in one fixed order."""
 
     def respond(self, base: Tensor, change: Tensor) -> tuple[Tensor, Tensor]:
-        """The shift in those logits that a change makes, and its two scores (see `Task.probe_scores`)."""
+        """The shift in those logits that a change makes, and its scores (see `Task.probe_scores`)."""
 
     def train(self, adapter: Tensor) -> Tensor:
         """The change that an honest agent holding only the probe would send."""

@@ -18,7 +18,7 @@ class FixedProbe:
 
     def respond(self, base, change):
         along = torch.cosine_similarity(change.double(), self.direction.double(), dim=0).float()
-        return torch.stack([along, -along])[None], along.expand(2)
+        return torch.stack([along, -along])[None], along * torch.tensor([1, 1, 0])
 
     def train(self, adapter):
         return self.direction.clone()

@@ -16,7 +16,9 @@ PROGRESS_SPREAD = 0.035
 ENOUGH_AGREEMENT = 0.5
 ENOUGH_FIT = 0.25
 WIDENING = 0.6
-LEEWAY = 1.5
+SKEW_LEEWAY = 1.5
+AIM_LEEWAY = 50.0
+CHANCE_AIM = 0.08
 MOST_LEEWAY = 6.0
 DOUBT = 2.5
 """Where a probe can speak, geometry alone must be this many times as clear. Skewed sites have odd geometry."""
@@ -56,16 +58,25 @@ def stacked(signals: Mapping[str, Tensor]) -> Tensor:
     return table / (-WIDENING * table.quantile(0.5, dim=0)).clamp_min(1)
 
 
-def charges(margins: Tensor, skew: Tensor | None) -> dict[str, Tensor]:
-    """Each charge's margin [agents], from the signals' [agents, SIGNALS]. There is no `skew` with no probe.
+def forgetting(scores: Tensor, convicted: Tensor) -> Tensor:
+    """How much worse [agents] the fit may be, since a site with few classes forgets the others.
 
-    A site with few classes forgets the others, so its fit gets leeway.
+    While the model knows little, that shows as skew. Later, such a site is known by its aim. Between the two,
+    relabelling has some aim too, so it doesn't clear those already `convicted`.
     """
+    _, skew, aim = scores.unbind(1)
+    for_skew = SKEW_LEEWAY * (skew - skew.quantile(0.25)).clamp_min(0)
+    for_aim = AIM_LEEWAY * (aim - CHANCE_AIM).clamp_min(0) * ~convicted
+    return (for_skew + for_aim).clamp_max(MOST_LEEWAY)
+
+
+def charges(margins: Tensor, leeway: Tensor | None) -> dict[str, Tensor]:
+    """Each charge's margin [agents], from the signals' [agents, SIGNALS]. There is no `leeway` with no probe."""
     fit, restrained, head, progress = margins.unbind(1)
-    if skew is None:
+    if leeway is None:
         return {"restraint": restrained, "head": head, "progress": progress}
     return {
-        "probe": fit + (LEEWAY * (skew - skew.quantile(0.25))).clamp(0, MOST_LEEWAY),
+        "probe": fit + leeway,
         "restraint": restrained,
         "head": head / DOUBT,
         "progress": progress / DOUBT,

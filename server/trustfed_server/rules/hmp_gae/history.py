@@ -51,19 +51,22 @@ class History:
 
     def judged(self, shortfall: Tensor, agents: Tensor | slice = slice(None)) -> History:
         """Add a round's shortfall to `agents`. Each conviction slows recovery, so attacking on and off doesn't pay."""
-        allowance = torch.where(self.suspicion >= CONVICTED, CONVICTS_ALLOWANCE, ALLOWANCE)
+        allowance = torch.where(self.convicted(), CONVICTS_ALLOWANCE, ALLOWANCE)
         raised = SUSPICION_MEMORY * self.suspicion + shortfall.clamp_max(MAX_SHORTFALL) - allowance
         floor = torch.where(
             self.offences > 0, self.suspicion - FIRST_RECOVERY / self.offences.clamp_min(1), 0
         )
         suspicion = self.suspicion.clone()
         suspicion[agents] = torch.maximum(raised, floor).clamp(0, MAX_SUSPICION)[agents]
-        convicted = (suspicion >= CONVICTED) & (self.suspicion < CONVICTED)
+        convicted = (suspicion >= CONVICTED) & ~self.convicted()
         return replace(self, rounds=self.rounds + 1, suspicion=suspicion, offences=self.offences + convicted)
 
     def pardoning(self, pardoned: Tensor) -> History:
         cleared = (torch.where(pardoned, 0, each) for each in (self.screen, self.suspicion, self.offences))
         return History(self.rounds, *cleared)
+
+    def convicted(self) -> Tensor:
+        return self.suspicion >= CONVICTED
 
     def log_trust(self) -> Tensor:
         return -self.screen - SUSPICION_PENALTY * (self.suspicion - TOLERATED).clamp_min(0)

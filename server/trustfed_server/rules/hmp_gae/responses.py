@@ -14,7 +14,7 @@ from trustfed_server.rules.hmp_gae.screens import TINY
 
 @dataclass(frozen=True)
 class Responses:
-    """The probed updates' positions, shifts [probed, targets, classes] and scores [probed, 2], all finite."""
+    """The probed updates' positions, shifts [probed, targets, classes] and scores [probed, 3], all finite."""
 
     probed: Tensor
     shifts: Tensor

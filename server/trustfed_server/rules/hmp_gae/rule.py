@@ -52,7 +52,8 @@ class HmpGae(Rule):
         signals = self.signals(geometry, position, origin, history.admitted(), judged, responses)
         graph = self.graph(geometry.descriptors[judged], evidence.stacked(signals), history.of(judged))
         expected, learned = self.expect(graph, state)
-        found = evidence.charges(graph.deviation - expected, responses.scores[:, 1] if responses else None)
+        leeway = self.leeway(responses.scores, history.convicted()[judged]) if responses else None
+        found = evidence.charges(graph.deviation - expected, leeway)
         charges = {name: torch.zeros_like(rows).index_copy(0, judged, each) for name, each in found.items()}
         shortfall = torch.stack(list(charges.values())).clamp_max(0).norm(dim=0)
         history = history.judged(shortfall * (len(updates) >= FEWEST_TO_JUDGE), judged)
@@ -135,6 +136,9 @@ class HmpGae(Rule):
                 **network.remember(autoencoder),
                 "loss": torch.tensor(losses),
             }
+
+    def leeway(self, scores: Tensor, convicted: Tensor) -> Tensor:
+        return evidence.forgetting(scores, convicted)
 
     def fit_shares(self, mix: shares.Mix, start: Tensor) -> Tensor:
         return shares.fitted(mix, start)
