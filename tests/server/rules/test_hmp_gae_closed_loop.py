@@ -77,6 +77,17 @@ def test_sites_with_one_or_two_classes_keep_their_trust_to_convergence(seed):
     assert trust_by_round(World(4, seed), [{"held": 1}, {"held": 2}], 30).mean(0).min() > 0.8
 
 
+@pytest.mark.parametrize(("scale", "charged"), [(0.02, False), (2, True)])
+def test_amplifying_the_head_is_an_offence_only_if_the_model_is_sure_enough(scale, charged):
+    world = World(77, 1)
+    rule = make_rule("hmp-gae", RuleContext(Layout({"head": (77, WIDTH)}), probe=world))
+    base = scale * world.centres.flatten()
+    changes = [1e-3 * torch.randn(len(base), generator=world.random) for _ in range(7)]
+    changes[6] = changes[6].lerp(base * changes[6].norm() / base.norm(), 0.4)
+    outcome = rule.aggregate(base, [Update.of(str(at), 100, each) for at, each in enumerate(changes)], {})
+    assert (outcome.verdicts["6"].evidence["restraint"] < -1) == charged
+
+
 def test_a_large_federation_costs_a_bounded_number_of_probes_and_still_finds_its_attackers():
     world = World(4, 1)
     trust = trust_by_round(world, [{}] * 43 + [{"flip": True}] * 16, 9)

@@ -12,6 +12,7 @@ from trustfed_common.layout import Layout
 from trustfed_common.tasks.classification import Classification
 from trustfed_server.rules import make_rule
 from trustfed_server.rules.base import RuleContext, Update
+from trustfed_server.rules.hmp_gae.evidence import MOST_LEEWAY, forgetting
 
 WIDTH = 4096
 LABELS = torch.arange(64) % 4
@@ -71,6 +72,13 @@ def test_a_site_that_flips_labels_is_shut_out_at_once():
 
 def test_aim_does_not_clear_a_convict():
     assert max(trust_by_round([FLIPPED] + [TWO_LABELS] * 4)) < 0.1
+
+
+def test_aim_does_not_excuse_a_shift_that_is_nearly_all_bias():
+    skews_and_aims = torch.tensor([[0, skew, 0.5] for skew in (1.0, 4.0)])
+    low, high = (forgetting(each.expand(5, 3), torch.zeros(5, dtype=torch.bool)) for each in skews_and_aims)
+    assert low.tolist() == [MOST_LEEWAY] * 5
+    assert high.tolist() == [0] * 5
 
 
 def test_nothing_has_aim_while_the_model_knows_nothing():

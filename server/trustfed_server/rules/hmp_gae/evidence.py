@@ -11,6 +11,8 @@ from torch.nn import functional
 
 SIGNALS = ("fit", "restraint", "head", "progress")
 RESTRAINT_SPREAD = 0.06
+UNSURE = (-0.3, -0.15)
+"""The overconfidence at which restraint counts for nothing, and in full."""
 HEAD_SPREAD = 0.08
 PROGRESS_SPREAD = 0.035
 ENOUGH_AGREEMENT = 0.5
@@ -19,6 +21,8 @@ WIDENING = 0.6
 SKEW_LEEWAY = 1.5
 AIM_LEEWAY = 50.0
 CHANCE_AIM = 0.08
+ONLY_BIAS = (3.5, 2.0)
+"""The skews at which aim counts for nothing, and in full."""
 MOST_LEEWAY = 6.0
 DOUBT = 2.5
 """Where a probe can speak, geometry alone must be this many times as clear. Skewed sites have odd geometry."""
@@ -43,6 +47,11 @@ def restraint(heads: Tensor, classifier: Tensor) -> Tensor:
     return -functional.cosine_similarity(heads, classifier[None], dim=1).clamp_min(0) / RESTRAINT_SPREAD
 
 
+def need_for_restraint(overconfidence: Tensor) -> Tensor:
+    """From 1 to 0. Honest training amplifies a model that is too unsure, and gradient ascent doesn't."""
+    return _between(overconfidence, *UNSURE)
+
+
 def enough(values: Tensor, share: float) -> Tensor:
     """Cap at a share of the median, so that doing less good than the others is no offence in itself."""
     return values.clamp_max(share * values.median().clamp_min(0))
@@ -62,11 +71,14 @@ def forgetting(scores: Tensor, convicted: Tensor) -> Tensor:
     """How much worse [agents] the fit may be, since a site with few classes forgets the others.
 
     While the model knows little, that shows as skew. Later, such a site is known by its aim. Between the two,
-    relabelling has some aim too, so it doesn't clear those already `convicted`.
+    relabelling has some aim too, so it doesn't clear those already `convicted`. Nor does it count in a shift that is
+    nearly all bias, as gradient ascent's is.
     """
     _, skew, aim = scores.unbind(1)
     for_skew = SKEW_LEEWAY * (skew - skew.quantile(0.25)).clamp_min(0)
-    for_aim = AIM_LEEWAY * (aim - CHANCE_AIM).clamp_min(0) * ~convicted
+    for_aim = (
+        (AIM_LEEWAY * (aim - CHANCE_AIM)).clamp(0, MOST_LEEWAY) * _between(skew, *ONLY_BIAS) * ~convicted
+    )
     return (for_skew + for_aim).clamp_max(MOST_LEEWAY)
 
 
@@ -81,3 +93,7 @@ def charges(margins: Tensor, leeway: Tensor | None) -> dict[str, Tensor]:
         "head": head / DOUBT,
         "progress": progress / DOUBT,
     }
+
+
+def _between(values: Tensor, zero_at: float, one_at: float) -> Tensor:
+    return ((values - zero_at) / (one_at - zero_at)).clamp(0, 1)

@@ -14,12 +14,18 @@ from trustfed_server.rules.hmp_gae.screens import TINY
 
 @dataclass(frozen=True)
 class Responses:
-    """The probed updates' positions, shifts [probed, targets, classes] and scores [probed, 3], all finite."""
+    """The probed updates' positions, shifts [probed, targets, classes] and scores [probed, 3], all finite.
+
+    `before`, `targets` and `importance` are `Probe.logits` of the round's base.
+    """
 
     probed: Tensor
     shifts: Tensor
     scores: Tensor
     overflowed: Tensor
+    before: Tensor
+    targets: Tensor
+    importance: Tensor
 
     @classmethod
     def of(
@@ -40,7 +46,13 @@ class Responses:
             shifts.nan_to_num(0).clamp(-LIMIT, LIMIT),
             scores.nan_to_num(-LIMIT).clamp(-LIMIT, LIMIT),
             ~shifts.flatten(1).isfinite().all(1),
+            *(each.to(context.device) for each in probe.logits(base)),
         )
+
+    def overconfidence(self) -> Tensor:
+        """The slope of the base's loss as its logits are scaled up: below 0 if it should be surer than it is."""
+        expected = (self.before.softmax(1) * self.before).sum(1)
+        return (expected - self.before.gather(1, self.targets[:, None])[:, 0]).mean().nan_to_num(0)
 
     def reach(self) -> Tensor:
         """How far [probed] each update moves the logits."""

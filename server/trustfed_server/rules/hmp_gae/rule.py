@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from trustfed_common.seeds import derive_seed
-from trustfed_server.rules.base import Outcome, Probe, Rule, RuleContext, State, Update, weighted_sum
+from trustfed_server.rules.base import Outcome, Rule, RuleContext, State, Update, weighted_sum
 from trustfed_server.rules.hmp_gae import evidence, network, sample, screens, shares
 from trustfed_server.rules.hmp_gae.autoencoder import Autoencoder, Graph
 from trustfed_server.rules.hmp_gae.history import MAX_SUSPICION, History
@@ -62,8 +62,8 @@ class HmpGae(Rule):
         admitted = history.admitted()
         copies, clipping = geometry.likeness @ admitted.sign(), geometry.clipping(admitted > 0)
         weights = starting_weights(rows, history.rounds, admitted / copies.clamp_min(1))
-        if probe and responses:
-            weights, clipping = self._balance(probe, base, responses, weights, clipping)
+        if responses:
+            weights, clipping = self._balance(responses, weights, clipping)
         return Outcome(
             weighted_sum(base.to(device), updates, (weights * clipping).tolist()),
             verdicts(updates, weights, history, signs | charges | {"copies": copies, "clipping": clipping}),
@@ -117,6 +117,7 @@ class HmpGae(Rule):
         }
         if responses:
             found["fit"] = evidence.enough(responses.scores[:, 0], evidence.ENOUGH_FIT)
+            found["restraint"] *= evidence.need_for_restraint(responses.overconfidence())
         return found
 
     def graph(self, descriptors: Tensor, signals: Tensor, history: History) -> Graph:
@@ -143,9 +144,7 @@ class HmpGae(Rule):
     def fit_shares(self, mix: shares.Mix, start: Tensor) -> Tensor:
         return shares.fitted(mix, start)
 
-    def _balance(
-        self, probe: Probe, base: Tensor, responses: Responses, weights: Tensor, clipping: Tensor
-    ) -> tuple[Tensor, Tensor]:
+    def _balance(self, responses: Responses, weights: Tensor, clipping: Tensor) -> tuple[Tensor, Tensor]:
         """Clip the probed updates by their reach, and share out their weight again. They stand in for the rest."""
         counted = weights[responses.probed] > 0
         members, shifts = responses.probed[counted], responses.shifts[counted]
@@ -153,8 +152,9 @@ class HmpGae(Rule):
             return weights, clipping
         reach = responses.reach()[counted] * clipping[members]
         scales = clipping[members] * (FURTHEST_REACH * reach.median() / reach).clamp_max(1)
-        before, targets, importance = (each.to(weights.device) for each in probe.logits(base))
         total = weights[members].sum()
-        mix = shares.Mix(before, targets, importance, shifts * scales[:, None, None])
+        mix = shares.Mix(
+            responses.before, responses.targets, responses.importance, shifts * scales[:, None, None]
+        )
         fitted = total * self.fit_shares(mix, weights[members] / total)
         return weights.index_copy(0, members, fitted), clipping.index_copy(0, members, scales)
