@@ -5,19 +5,14 @@ import json
 import datasets
 import pytest
 import torch
-from typer.testing import CliRunner
 
+from tests.support.cli import trustfed
 from tests.support.federation import Federation
 from tests.support.models import toy_rows, write_rows
-from trustfed.app import make_app
 from trustfed_common.errors import TrustFedError
 from trustfed_common.export import fit_adapter, read_adapter
 from trustfed_common.layout import Layout
 from trustfed_server.store import Store
-
-
-def trustfed(*arguments):
-    return CliRunner().invoke(make_app(), list(map(str, arguments)), catch_exceptions=False).stdout
 
 
 @pytest.fixture(scope="module")
